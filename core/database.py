@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from platformdirs import user_data_path
-from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DisconnectionError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
@@ -28,6 +28,7 @@ POOL_SIZE = 5
 WORKFLOW_POOL_SIZE = 5
 TRUSTED_IDLE_SECONDS = 0.25
 OUTAGES = (OperationalError, InterfaceError, PoolTimeout)
+_LOCK = text("SELECT pg_advisory_xact_lock(CAST(:key AS bigint))")
 
 
 def database_url(settings: Settings) -> URL:
@@ -96,7 +97,8 @@ def after_commit(session: Session, callback: Callable[[], object]) -> None:
 def lock(session: Session | Connection, name: str) -> None:
     """Makes transactions that lock the same name take turns. SQLite's writers always do."""
     if _is_postgres(session):
-        session.execute(select(func.pg_advisory_xact_lock(zlib.crc32(name.encode()))))
+        connection = session.connection() if isinstance(session, Session) else session
+        connection.execute(_LOCK, {"key": zlib.crc32(name.encode())})
 
 
 def insert(session: Session, table: type[Base]) -> postgresql.Insert | sqlite.Insert:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from core import audit
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 APPLICATION = "gemma-ops"
 # DBOS recovers only workflows of its own version. Change a workflow's steps with DBOS.patch.
 APPLICATION_VERSION = "1"
+_RUNNING = select(Operation).where(Operation.holds.is_not(None)).order_by(Operation.started_at)
+_RUNNING_ON = select(Operation).where(Operation.holds == bindparam("backend"))
 
 
 class Operations:
@@ -138,12 +140,11 @@ class Operations:
 
 
 def running_on(session: Session, backend_id: str) -> Operation | None:
-    return session.scalar(select(Operation).where(Operation.holds == backend_id))
+    return session.scalar(_RUNNING_ON, {"backend": backend_id})
 
 
 def running(session: Session) -> list[Operation]:
-    query = select(Operation).where(Operation.holds.is_not(None)).order_by(Operation.started_at)
-    return list(session.scalars(query))
+    return list(session.scalars(_RUNNING))
 
 
 def kinds_running(session: Session) -> set[str]:

@@ -2,8 +2,10 @@
 
 from datetime import datetime
 
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
+from core.database import lock
 from core.messages import Message
 from core.outbox import Outbox
 from core.settings import Settings
@@ -13,6 +15,19 @@ from deploy.providers.contract import Order, Sighting
 from deploy.rates import set_rate
 from deploy.spec import Provisioning, State
 from deploy.tables import Backend
+
+_FOR_UPDATE = (
+    select(Backend)
+    .where(Backend.id == bindparam("identity"))
+    .with_for_update()
+    .execution_options(populate_existing=True)
+)
+
+
+def locked(session: Session, identity: str) -> Backend:
+    """Its row as it is now. Until the commit, nothing else changes it or begins an operation."""
+    lock(session, f"backend:{identity}")
+    return session.scalars(_FOR_UPDATE, {"identity": identity}).one()
 
 
 def granted_at(order: Order, sighting: Sighting) -> datetime:

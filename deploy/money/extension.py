@@ -5,7 +5,6 @@ from datetime import datetime, timedelta
 from pydantic import Field
 from sqlalchemy.orm import Session
 
-from core.database import lock
 from core.errors import Problem, UsageError
 from core.messages import Buttons, Message, Paragraph, Part, Tone, when
 from core.operations import ledger
@@ -14,7 +13,7 @@ from core.origin import Origin
 from core.results import Result
 from core.units import now, per_hour, rough_duration
 from deploy.fleet import Fleet
-from deploy.lifecycle import approvals, cards
+from deploy.lifecycle import approvals, cards, records
 from deploy.money import leases
 from deploy.money.budget import Commitment, require_room
 from deploy.planning.terms import lease_in_force
@@ -87,9 +86,7 @@ def extend(
 
 def _running(session: Session, fleet: Fleet, ref: str | None) -> Backend:
     """It may be busy: a benchmark or a slow boot is a good reason to extend."""
-    backend = fleet.managed(session, ref)
-    lock(session, f"backend:{backend.id}")
-    session.refresh(backend, with_for_update=True)
+    backend = records.locked(session, fleet.managed(session, ref).id)
     operation = ledger.running_on(session, backend.id)
     if operation and operation.kind in leases.ENDING:
         raise Problem(f"Too late: the {operation.kind} of {backend.name} has begun.")

@@ -8,7 +8,6 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from core import audit
-from core.database import lock
 from core.messages import Buttons, Message, Note, Paragraph, Part, Tone, mention, mentions, when
 from core.operations import ledger
 from core.operations.tables import Operation
@@ -49,8 +48,7 @@ class Leases:
                 log.exception("Could not enforce the lease of backend %s", identity)
 
     def _look_at(self, identity: str, session: Session) -> None:
-        lock(session, f"backend:{identity}")
-        backend = session.get_one(Backend, identity, with_for_update=True)
+        backend = records.locked(session, identity)
         if backend.state is State.STOPPED and backend.lease_ends_at:
             return  # Down for a resize or by preemption, and meant to come back.
         close_outdated(session, self._core, backend)

@@ -1,6 +1,6 @@
 """Messages that are posted once, and edited when they have stopped being true."""
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from core.database import insert
@@ -8,6 +8,9 @@ from core.messages import Message
 from core.origin import Address
 from core.runtime import Core
 from deploy.money.tables import Notice
+
+_OPEN = select(Notice).where(Notice.is_open)
+_OPEN_ABOUT = _OPEN.where(Notice.subject == bindparam("subject"))
 
 
 def tell_once(
@@ -27,8 +30,8 @@ def key_of(topic: str, subject: str, about: str) -> str:
 
 
 def still_open(session: Session, *topics: str, subject: str | None = None) -> list[Notice]:
-    query = select(Notice).where(Notice.is_open, Notice.topic.in_(topics))
-    return list(session.scalars(query.where(Notice.subject == subject) if subject else query))
+    notices = session.scalars(_OPEN_ABOUT if subject else _OPEN, {"subject": subject})
+    return [notice for notice in notices if notice.topic in topics]
 
 
 def close(session: Session, core: Core, notice: Notice, ending: Message) -> None:
