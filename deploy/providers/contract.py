@@ -115,7 +115,10 @@ class Provider(Protocol):
         """Raises the typed reason why a resource in the FAILED phase failed."""
 
     async def survey(self) -> list[Sighting]:
-        """Every resource of this kind with our labels, whichever installation made it."""
+        """Every resource of this kind with our labels, whichever installation made it.
+
+        It may leave out `generation` and `spec`, which `find` gives.
+        """
 
     async def vm_name(self, resource: Resource) -> str:
         """The name by which the tunnel finds the VM that it runs on."""

@@ -35,6 +35,11 @@ _PHASES = {
     "SUSPENDED": Phase.STOPPED,
     "TERMINATED": Phase.STOPPED,
 }
+# What `_outline` reads. Most of the rest is each VM's copy of the startup script.
+_SURVEYED = (
+    "nextPageToken,items/*/instances(name,zone,status,statusMessage,labels,lastStartTimestamp,"
+    "networkInterfaces/networkIP,resourceStatus/scheduling)"
+)
 # A method's body: the argument that takes it, and its type.
 _BODIES = {
     "insert": ("instance_resource", "Instance"),
@@ -65,9 +70,9 @@ class ComputeEngine(BaseProvider):
 
     async def survey(self) -> list[Sighting]:
         path = f"/compute/v1/projects/{self._clients.project}/aggregated/instances"
-        labelled = {"filter": f"labels.{labels.INSTALLATION}:*"}
-        zones = await self._clients.rest_list("compute", path, "items", labelled)
-        return [_sighting(instance) for zone in zones for instance in zone.get("instances", [])]
+        query = {"filter": f"labels.{labels.INSTALLATION}:*", "fields": _SURVEYED}
+        zones = await self._clients.rest_list("compute", path, "items", query)
+        return [_outline(instance) for zone in zones for instance in zone.get("instances", [])]
 
     async def label(self, order: Order, attempt: str) -> None:
         instance = await self._get(order.resource)
@@ -207,9 +212,7 @@ def _metadata(instance: Json) -> dict[str, str]:
     return {item["key"]: item.get("value", "") for item in items}
 
 
-def _sighting(instance: Json) -> Sighting:
-    metadata = _metadata(instance)
-    spot = _is_spot(instance.get("scheduling", {}))
+def _outline(instance: Json) -> Sighting:
     interface: Json = next(iter(instance.get("networkInterfaces", [])), {})
     limit = instance.get("resourceStatus", {}).get("scheduling", {})
     return Sighting(
@@ -222,15 +225,21 @@ def _sighting(instance: Json) -> Sighting:
         ip=interface.get("networkIP"),
         started_at=moment(instance.get("lastStartTimestamp")),
         run_ends_at=moment(limit.get("terminationTimestamp")),
-        generation=metadata.get("vllm-generation"),
-        spec=readback.from_metadata(
-            Kind.GCE,
-            last_part(instance["machineType"]),
-            Provisioning.SPOT if spot else Provisioning.ON_DEMAND,
-            metadata,
-            disk_gb=sum(int(disk.get("diskSizeGb", 0)) for disk in instance.get("disks", [])),
-        ),
     )
+
+
+def _sighting(instance: Json) -> Sighting:
+    metadata, sighting = _metadata(instance), _outline(instance)
+    spot = _is_spot(instance.get("scheduling", {}))
+    sighting.generation = metadata.get("vllm-generation")
+    sighting.spec = readback.from_metadata(
+        Kind.GCE,
+        last_part(instance["machineType"]),
+        Provisioning.SPOT if spot else Provisioning.ON_DEMAND,
+        metadata,
+        disk_gb=sum(int(disk.get("diskSizeGb", 0)) for disk in instance.get("disks", [])),
+    )
+    return sighting
 
 
 def _log_filter(vm: Resource) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 
 from sandbox.engine.controls import Json
 from sandbox.google.errors import ApiError
+from sandbox.google.partial import invalid_selection
 from sandbox.google.values import camel_case, parse_time
 
 # Elsewhere an enum's numbers follow the order of its names.
@@ -50,6 +51,22 @@ class Document:
         """The body with enums as names, fields in camel case and output-only fields left out."""
         schema = self.methods[method].get("request")
         return dict(self._read(body, schema, "resource")) if schema else {}
+
+    def check_selection(self, method: str, paths: list[list[str]]) -> None:
+        for path in paths:
+            if not self._leads_somewhere(self.methods[method].get("response", {}), path):
+                raise invalid_selection(path[-1])
+
+    def _leads_somewhere(self, schema: Json, path: list[str]) -> bool:
+        if not path:
+            return True
+        schema = schema.get("items", schema)
+        schema = self._schemas.get(schema.get("$ref", ""), schema)
+        properties = schema.get("properties", {})
+        fields = [field for name, field in properties.items() if path[0] in (name, "*")]
+        if each := schema.get("additionalProperties"):
+            fields.append(each)
+        return any(self._leads_somewhere(field, path[1:]) for field in fields)
 
     def has_field(self, schema: str, path: list[str]) -> bool:
         for name in path:

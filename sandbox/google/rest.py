@@ -16,7 +16,7 @@ from multidict import MultiDict
 
 from sandbox.engine.controls import Json
 from sandbox.engine.process import drop
-from sandbox.google import errors
+from sandbox.google import errors, partial
 from sandbox.google.discovery import document
 from sandbox.google.errors import ApiError
 from sandbox.google.faults import Faults
@@ -133,12 +133,16 @@ class Router:
         fault = self._faults.take_call_fault(method.id)
         try:
             self._admit(method, call, fault)
+            wanted = partial.paths_in(query.get("fields", ""))
             if method.route is None:
                 definitions = document(f"{method.api}.{method.version}")
+                definitions.check_selection(method.id, wanted)
                 definitions.check_query(method.id, list(request.query.items()))
                 call.body = definitions.read_body(method.id, _parse(content))
             reply = handler(call, *parts)
             reply = await reply if isawaitable(reply) else reply
+            if wanted and isinstance(reply, dict):
+                reply = partial.only(wanted, reply)
         except ApiError as error:
             reply = web.json_response(error.body(method.api), status=error.code)
         response = reply if isinstance(reply, web.Response) else web.json_response(reply)

@@ -20,12 +20,14 @@ _INTERACTIVE = ("button", "static_select", "plain_text_input")
 
 def walk(node: Any) -> Iterator[Json]:
     """Every object in a JSON value, in reading order."""
-    if isinstance(node, dict):
-        yield node
-        node = list(node.values())
-    if isinstance(node, list):
-        for child in node:
-            yield from walk(child)
+    unread = [node]
+    while unread:
+        node = unread.pop()
+        if isinstance(node, dict):
+            yield node
+            unread += reversed(node.values())
+        elif isinstance(node, list):
+            unread += reversed(node)
 
 
 def accept_blocks(blocks: list[Json], ready_files: Collection[str]) -> list[Json]:

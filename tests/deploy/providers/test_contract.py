@@ -95,6 +95,16 @@ async def test_a_name_that_is_someone_elses_is_not_taken_over(sandbox, google, p
     assert (found.labels["gemma-ops-installation"], found.generation) == ("team", "g1")
 
 
+async def test_a_survey_tells_all_that_a_direct_look_does_but_the_engine(google, provider, order):
+    order = order.model_copy(update={"run_limit": timedelta(hours=2)})
+    await running(google, order)
+
+    [listed], found = await provider.survey(), await provider.find(order.resource)
+
+    engine = {"generation", "spec"}
+    assert listed.model_dump(exclude=engine) == found.model_dump(exclude=engine)
+
+
 async def test_an_update_keeps_the_server_and_a_late_repeat_does_not_undo_a_rollback(
     google, cloud, provider, order
 ):

@@ -249,3 +249,30 @@ def test_the_fleet_is_found_by_label_among_hand_made_vms_and_other_projects(clou
     assert found("") == ["by-hand", "chat-1"]
     assert found("labels.gemma-ops-backend:*") == found("name eq 'chat-.*'") == ["chat-1"]
     until(lambda: all(each.engine == "serving" for each in cloud.resources()))
+
+
+def listed_with(url, fields):
+    path = f"{url}/compute/v1/projects/{PROJECT}/aggregated/instances"
+    return requests.get(path, params={"fields": fields})
+
+
+def test_a_partial_response_holds_only_the_fields_asked_for(url, compute):
+    compute.insert()
+    address = compute.get().network_interfaces[0].network_i_p
+
+    reply = listed_with(url, "kind,items/*/instances(name,networkInterfaces(networkIP))").json()
+
+    assert set(reply) == {"kind", "items"}
+    assert [zone for zone in reply["items"].values() if zone] == [
+        {"instances": [{"name": "chat-1", "networkInterfaces": [{"networkIP": address}]}]}
+    ]
+
+
+@pytest.mark.parametrize(
+    "fields", ["itemz", "items/*/instances(nom)", "kind/more", "items(*", "kind),items"]
+)
+def test_a_selection_of_fields_that_do_not_exist_is_refused(url, fields):
+    reply = listed_with(url, fields)
+
+    assert reply.status_code == 400
+    assert reply.json()["error"]["message"].startswith("Invalid field selection")
