@@ -3,10 +3,13 @@
 import asyncio
 import socket
 import statistics
+import sys
 import time
 from collections.abc import Awaitable, Callable
 
 from benchmarks.stage import run, stage, verdict
+from deploy.spec import Kind
+from handlers.services import open_services
 from tests.world import World
 
 ROUNDS, MANY = 15, 50
@@ -68,15 +71,30 @@ async def status_seconds(world: World) -> tuple[float, float, float]:
     return slack, from_afar, await median_seconds(lambda: world.cli("status --json"), rounds=3)
 
 
+async def bare_check_seconds(world: World) -> float:
+    """From a process of its own, as the bot's checks are."""
+    async with open_services(world.settings()) as services:
+        vms = await services.google.provider(Kind.GCE).survey()
+    urls = [f"{world.sandbox.url}/hosts/{vm.ip}/8000/health" for vm in vms]
+    checker = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", "benchmarks.bare_checks", *urls, stdout=asyncio.subprocess.PIPE
+    )
+    return float((await checker.communicate())[0])
+
+
 async def status() -> list[bool]:
     async with stage(backends=MANY) as world:
-        many = await status_seconds(world)
+        many, many_checks = await status_seconds(world), await bare_check_seconds(world)
     async with stage(backends=1) as world:
-        one = await status_seconds(world)
+        one, one_check = await status_seconds(world), await bare_check_seconds(world)
         with socket.create_server(("127.0.0.1", 0)) as silent:
             url = f"http://127.0.0.1:{silent.getsockname()[1]}/v1"
             world.configure(backends={"dead": {"kind": "external", "url": url}})
             delay = (await status_seconds(world))[0] - one[0]
+    print(
+        f"       {MANY} bare health checks take {(many_checks - one_check) * 1000:.1f} ms more "
+        f"than one. In Slack, 1.5× leaves {one[0] * 500:.1f} ms for them and all else."
+    )
     return [
         *(
             verdict(

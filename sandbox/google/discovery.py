@@ -61,7 +61,7 @@ class Document:
         if not path:
             return True
         schema = schema.get("items", schema)
-        schema = self._schemas.get(schema.get("$ref", ""), schema)
+        schema = self._schemas[schema["$ref"]] if "$ref" in schema else schema
         properties = schema.get("properties", {})
         fields = [field for name, field in properties.items() if path[0] in (name, "*")]
         if each := schema.get("additionalProperties"):
