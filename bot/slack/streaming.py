@@ -18,6 +18,7 @@ from core.runtime import Core
 from core.slack.blocks import payload
 from core.slack.client import Slack, SlackError
 from core.slack.markdown import Disarmer, closing_of, open_fence, pages, take
+from core.slack.size import utf8_bytes
 from handlers.call import AnswerSink
 
 log = logging.getLogger(__name__)
@@ -136,7 +137,7 @@ class StreamedAnswer(AnswerSink):
         return True
 
     async def _send_some(self, thread: Address) -> None:
-        text = take(self._unsent, PAGE_BYTES - len(self._page.encode()))
+        text = take(self._unsent, PAGE_BYTES - utf8_bytes(self._page))
         if self._ts and (not text or time.monotonic() - self._page_began > PAGE_SECONDS):
             await self._close_page(thread)
             text = take(self._unsent, PAGE_BYTES)

@@ -2,10 +2,8 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate
 from typing import Any
 
 from core.messages import (
@@ -24,18 +22,18 @@ from core.messages import (
 from core.plain import aligned, markers, plain
 from core.slack.markdown import Disarmer, pages
 from core.slack.markup import clip, escape, mrkdwn
+from core.slack.size import characters, start_within
 
 Block = dict[str, Any]
 
 MOST_BLOCKS = 50
 SECTION = 2900
 PROSE_BYTES = 9000
-# Slack refuses about 13,200 characters in all, and counts an emoji as its name.
+# Slack refuses about 13,200 characters in all.
 WHOLE_MESSAGE = 11_000
 TABLE_ROWS, TABLE_COLUMNS, TABLE_CHARACTERS = 99, 20, 8000
 SHORTENED = "Shortened to fit Slack. The same command in the CLI shows everything."
 COMMAND_ACTION = "command"
-_MAY_BE_EMOJI = re.compile("[\u2300-\u2bff\U0001f000-\U0010ffff]")
 
 
 def button_id(button: Button) -> str:
@@ -47,7 +45,7 @@ def button_id(button: Button) -> str:
 def payload(message: Message) -> dict[str, Any]:
     """The `text` and `blocks` of a post, an edit or a response."""
     sign = f"{message.tone} " if message.tone else ""
-    title = _clip_by_size(mrkdwn(message.title), SECTION - 10)
+    title = clip(mrkdwn(message.title), SECTION - 10)
     is_headline = len(plain(message.title)) <= 120 and not {"*", "\n"} & set(title)
     blocks = [_section(f"{sign}*{title}*" if is_headline else f"{sign}{title}")] if title else []
     for part in message.parts:
@@ -113,7 +111,7 @@ def _table(table: Table) -> list[Block]:
     rows, room = [], TABLE_CHARACTERS
     for row in [table.header, *table.rows[:TABLE_ROWS]]:
         cells = [cell.strip()[:300] or "–" for cell in row]
-        room -= sum(map(len, cells))
+        room -= sum(map(characters, cells))
         if room < 0:
             break
         rows.append([{"type": "raw_text", "text": cell} for cell in cells])
@@ -140,8 +138,8 @@ def _chunks(markup: str) -> Iterator[str]:
     rest = markup[: 2 * WHOLE_MESSAGE]
     while rest.strip():
         chunk = rest
-        if len(rest) > SECTION:
-            fitting = clip(rest, SECTION)[:-1] or rest[:SECTION]
+        if (clipped := clip(rest, SECTION)) != rest:
+            fitting = clipped[:-1] or start_within(rest, SECTION)
             chunk = fitting[: fitting.rfind("\n") + 1] or fitting
         rest = rest[len(chunk) :]
         if chunk.strip():
@@ -153,14 +151,7 @@ def _size(value: Any) -> int:
         return sum(map(_size, value))
     if isinstance(value, dict):
         return sum(_size(item) for key, item in value.items() if key != "type")
-    return len(value) + 11 * len(_MAY_BE_EMOJI.findall(value)) if isinstance(value, str) else 0
-
-
-def _clip_by_size(markup: str, limit: int) -> str:
-    if _size(markup) <= limit:
-        return markup
-    totals = accumulate(map(_size, markup[: limit + 1]))
-    return clip(markup, sum(total <= limit for total in totals))
+    return characters(value) if isinstance(value, str) else 0
 
 
 def _within_limits(blocks: list[Block]) -> list[Block]:

@@ -3,6 +3,7 @@
 import re
 
 from core.slack.markup import ZERO_WIDTH
+from core.slack.size import start_within, utf8_bytes
 
 # Each match ends just before the character that would complete a ping, a labelled link, a link's
 # definition, or a character reference that spells one. So nothing needs to be held back.
@@ -48,7 +49,7 @@ def closing_of(fence: str | None) -> str:
 
 def take(text: str, most_bytes: int) -> str:
     """As much of the start as fits, up to a line's end or a space if there is one."""
-    fitting = text.encode()[: max(0, most_bytes)].decode(errors="ignore")
+    fitting = start_within(text, most_bytes, utf8_bytes)
     if fitting == text:
         return text
     return fitting[: fitting.rfind("\n") + 1] or fitting[: fitting.rfind(" ") + 1] or fitting

@@ -4,6 +4,7 @@ import re
 from datetime import datetime
 
 from core.messages import Span, Text, pieces
+from core.slack.size import start_within
 
 ZERO_WIDTH = "\u200b"
 
@@ -41,9 +42,9 @@ def _span(span: Span) -> str:
 
 def clip(markup: str, limit: int) -> str:
     """Shortens mrkdwn without cutting through a token or an entity."""
-    if len(markup) <= limit:
+    if start_within(markup, limit) == markup:
         return markup
-    kept = markup[: limit - 1]
+    kept = start_within(markup, limit - 1)
     for opening, closing in ("<>", "&;"):
         if kept.rfind(opening) > kept.rfind(closing):
             kept = kept[: kept.rfind(opening)]

@@ -67,6 +67,14 @@ async def test_a_long_answer_continues_with_its_code_block_reopened(world, answe
     assert numbers(texts) == list(range(800))
 
 
+@pytest.mark.parametrize("can_stream", [True, False])
+async def test_an_answer_full_of_emoji_loses_none(world, answer, can_stream):
+    if not can_stream:
+        world.slack.faults.add("chat.startStream", "error", error="feature_not_enabled")
+    await answer.write("🤣 " * 700)
+    assert "".join(await whole_thread(world, answer)).count("🤣") == 700
+
+
 @pytest.mark.parametrize("mark", ["`", "~"])
 async def test_a_model_that_repeats_a_fence_mark_is_shown_once(world, answer, mark):
     await answer.write(f"{mark * 9000}\nline 1")

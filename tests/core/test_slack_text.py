@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -30,7 +31,7 @@ from sandbox.slack.blocks import accept_blocks
 FRAGMENTS = [
     *("<", "!", "@", ">", "&", "#", ";", "[", "]", "(", ")", "|", "\n", " ", "```", "*", "🔥"),
     *("lt", "60", "33", "commat", "channel", "here", "U012AB3CD", "subteam^S1", "https://x.io"),
-    *("<!channel>", "<@U012AB3CD>", "&lt;!here>", "@here", "[docs](https://x.io)"),
+    *("<!channel>", "<@U012AB3CD>", "&lt;!here>", "@here", "[docs](https://x.io)", "🤣"),
 ]
 hostile = st.lists(st.sampled_from(FRAGMENTS), max_size=12).map("".join)
 sized = st.builds(lambda text, times: text * times, hostile, st.sampled_from([1, 1, 60, 2000]))
@@ -52,6 +53,7 @@ part = st.one_of(
 @example("", [Prose("~" * 9000 + "\nmore")])
 @example("🔥" * 2000, [])
 @example("", [Paragraph("🔥" * 2000)])
+@example("", [Paragraph("🤣" * 500)])
 @example("Many", [Paragraph("short")] * 60)
 def test_any_message_fits_slack_pings_nobody_and_keeps_its_buttons(title, parts):
     sent = payload(Message(title, [*parts, Buttons([Button("Approve", "approve")])]))
@@ -68,6 +70,27 @@ def test_a_message_that_is_too_long_says_so():
         [Preformatted("log line\n" * 5000)],
     ):
         assert SHORTENED in str(accept_blocks(payload(Message("Many", parts))["blocks"], ()))
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [Paragraph, Note, Preformatted, Prose, lambda text: Table(["a"], [[text[:99]]] * 30)],
+)
+@pytest.mark.parametrize("emoji", ["🔥", "🤣", "⏰"])
+def test_text_full_of_emoji_is_shortened_and_not_dropped(kind, emoji):
+    blocks = accept_blocks(payload(Message("Many", [kind(emoji * 2000)]))["blocks"], ())
+    assert str(blocks).count(emoji) > 150
+    assert SHORTENED in str(blocks)
+
+
+def test_the_bars_in_a_log_take_no_more_room_than_letters():
+    log = "Loading: 100%|████████████████████| ──\n" * 200
+    assert str(payload(Message("Log", [Preformatted(log)]))).count("Loading") == 200
+
+
+def test_every_page_of_a_long_answer_is_shown_whole():
+    shown = [payload(Message("", [Prose(page)])) for page in pages("🤣 " * 3000, 8000)]
+    assert str([accept_blocks(each["blocks"], ()) for each in shown]).count("🤣") == 3000
 
 
 def test_a_full_row_of_buttons_outlasts_long_text():
