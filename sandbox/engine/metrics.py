@@ -14,6 +14,7 @@ _REQUEST = (0.3, 0.5, 0.8, 1, 1.5, 2, 2.5, 5, 10, 15, 20, 30, 40, 50, 60, 120, 2
 class Metrics:
     def __init__(self, model_name: str, arguments: Namespace, layout: Layout) -> None:
         self._registry = CollectorRegistry()
+        self._is_published = not arguments.disable_log_stats
         self._labels = {"engine": "0", "model_name": model_name}
         self.running = self._gauge("num_requests_running")
         self.waiting = self._gauge("num_requests_waiting")
@@ -41,7 +42,7 @@ class Metrics:
         self._describe_cache(arguments, layout)
 
     def text(self) -> bytes:
-        return generate_latest(self._registry)
+        return generate_latest(self._registry) if self._is_published else b""
 
     def _describe_cache(self, arguments: Namespace, layout: Layout) -> None:
         block_size = 32 if layout.chip.is_tpu else 16

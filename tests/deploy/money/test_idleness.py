@@ -4,6 +4,8 @@ from datetime import timedelta
 import pytest
 
 from core.units import now
+from sandbox.google.compute.handmade import ARGUMENTS
+from sandbox.server import PROJECT
 from tests.deploy.lifecycle.stories import shows, status
 from tests.deploy.money.ledgers import change, posted, take_turn
 from tests.world import eventually
@@ -51,6 +53,24 @@ async def test_automatic_stopping_spares_what_is_protected_and_tpus(world):
     await world.slack.wait_for_message("prod has had no requests", button="Stop")
     await world.slack.wait_for_message("v5e has had no requests", button="Tear down")
     assert world.cloud.running() == ["prod", "v5e"]
+
+
+@pytest.mark.config(money={"stop_when_idle": True})
+async def test_a_server_that_publishes_no_traffic_does_not_pass_for_idle(world):
+    world.cloud.create_vm(PROJECT, "mute", arguments=f"{ARGUMENTS} --disable-log-stats")
+    world.cloud.create_vm(PROJECT, "plain")
+    await eventually(lambda: all(vm.engine == "serving" for vm in world.cloud.resources()))
+    for name in ("mute", "plain"):
+        await world.json(f"adopt {name}")
+        await quiet_for(world, name, hours=2)
+
+    await world.slack.wait_for_message("Stopped plain: no requests for 2 h")
+    for schedule in ("watch", "idleness"):
+        await take_turn(world, schedule)
+
+    assert not posted(world, "mute has had")
+    assert world.cloud.running() == ["mute"]
+    assert (await world.json("metrics mute"))["load"]["requests"] is None
 
 
 async def test_cloud_run_is_idle_only_if_it_keeps_an_instance_awake(world):
