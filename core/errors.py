@@ -18,6 +18,7 @@ class Problem(Exception):
     """
 
     code = "failed"
+    tone = Tone.BAD
 
     def __init__(self, message: str, *parts: Part) -> None:
         super().__init__(message)
@@ -25,7 +26,7 @@ class Problem(Exception):
         self.parts = parts
 
     def to_message(self) -> Message:
-        return Message(self.message, self.parts, Tone.BAD)
+        return Message(self.message, self.parts, self.tone)
 
     def to_json(self) -> dict[str, Any]:
         return {"error": {"code": self.code, "message": self.message}}
@@ -57,9 +58,7 @@ class Transient(Problem):
 
 class Cancelled(Problem):
     code = "cancelled"
-
-    def to_message(self) -> Message:
-        return Message(self.message, self.parts, Tone.WARNING)
+    tone = Tone.WARNING
 
 
 def unexpected(error: Exception, doing: str) -> Problem:

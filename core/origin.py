@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from core.errors import Problem
-from core.messages import Part
+from core.messages import Part, Tone
 
 Door = Literal["slack", "cli", "mcp", "schedule"]
 
@@ -39,6 +39,7 @@ class ApprovalNeeded(Problem):
 
 class ConfirmationNeeded(Problem):
     code = "confirmation_needed"
+    tone = Tone.ASKING
 
 
 @dataclass(frozen=True)

@@ -141,6 +141,7 @@ async def test_a_backend_that_is_down_is_refused_and_a_long_sweep_asks_first(loc
     asked = await local.answer(await local.operator.types("/gemma bench --preset full"))
     assert "may take about" in asked.text and "$" in asked.text
     assert asked.buttons == ["Yes, bench"]
+    assert asked.text.startswith("✋")
 
     await server.stop()
     assert "Nothing answers" in (await local.json("bench local"))["error"]["message"]
