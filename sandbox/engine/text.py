@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from itertools import cycle, islice
 from typing import Any
 
@@ -18,7 +19,8 @@ THOUGHT = "The simulated engine has nothing to think about, so it only says so. 
 
 
 def tokenize(text: str) -> list[str]:
-    return _TOKEN.findall(text)
+    # Shared, since a sweep holds up to 2,048 long prompts at once.
+    return list(map(sys.intern, _TOKEN.findall(text)))
 
 
 def filler(tokens: int) -> list[str]:
