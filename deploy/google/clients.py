@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec
 from typing import Any, TypeVar
@@ -51,6 +52,7 @@ class Clients:
         self.once: Json = {"timeout": self.timeout, "retry": None}
         self._settings = settings
         self._built: dict[str, Any] = {}
+        self._route_to = cache(_proxy_and_certificates)
 
     @property
     def project(self) -> str:
@@ -83,12 +85,13 @@ class Clients:
         explain: Explain = explain,
     ) -> Json:
         """Calls https://{api}.googleapis.com{path}, for what the client libraries cannot do."""
-        url = (self.base_url or f"https://{api}.googleapis.com") + path
+        root = self.base_url or f"https://{api}.googleapis.com"
 
         def send(session: Any) -> Json:
             from google.api_core.exceptions import from_http_response
 
-            response = session.request(method, url, params=params, json=body, timeout=self.timeout)
+            options = {"timeout": self.timeout, **self._route_to(root)}
+            response = session.request(method, root + path, params=params, json=body, **options)
             if not response.ok:
                 raise from_http_response(response)
             return dict(response.json()) if response.content else {}
@@ -143,6 +146,8 @@ class Clients:
 
         # Anonymous credentials cannot refresh, which a 401 would make the session try.
         session = AuthorizedSession(credentials, max_refresh_attempts=0 if self.base_url else 2)
+        # Or it would read the environment for each call, and put ~/.netrc in place of our token.
+        session.trust_env = False
         for scheme in ("http://", "https://"):
             session.mount(scheme, HTTPAdapter(pool_maxsize=_CALLS_AT_ONCE))
         return session
@@ -161,6 +166,13 @@ class Clients:
                 "No usable Google credentials. Run `gcloud auth application-default login`, "
                 "or point GOOGLE_APPLICATION_CREDENTIALS at a credentials file."
             ) from error
+
+
+def _proxy_and_certificates(url: str) -> Json:
+    from requests import Session
+
+    with Session() as session:
+        return dict(session.merge_environment_settings(url, {}, None, None, None))
 
 
 def library(module: str) -> Any:
