@@ -1,4 +1,4 @@
-"""Prints the seconds that some GETs take at once: the least that a live `status` can cost."""
+"""Prints the seconds that aiohttp alone takes for some GETs at once: `status`'s yardstick."""
 
 import asyncio
 import statistics

@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 
 from core.messages import Span, Text, pieces
-from core.slack.size import start_within
+from core.slack.size import characters, start_within
 
 ZERO_WIDTH = "\u200b"
 
@@ -42,7 +42,7 @@ def _span(span: Span) -> str:
 
 def clip(markup: str, limit: int) -> str:
     """Shortens mrkdwn without cutting through a token or an entity."""
-    if start_within(markup, limit) == markup:
+    if characters(markup[: limit + 1]) <= limit:
         return markup
     kept = start_within(markup, limit - 1)
     for opening, closing in ("<>", "&;"):

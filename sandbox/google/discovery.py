@@ -60,8 +60,7 @@ class Document:
     def _leads_somewhere(self, schema: Json, path: list[str]) -> bool:
         if not path:
             return True
-        schema = schema.get("items", schema)
-        schema = self._schemas[schema["$ref"]] if "$ref" in schema else schema
+        schema = self._resolved(schema.get("items", schema))
         properties = schema.get("properties", {})
         fields = [field for name, field in properties.items() if path[0] in (name, "*")]
         if each := schema.get("additionalProperties"):
@@ -76,8 +75,12 @@ class Document:
             schema = field.get("$ref", "")
         return True
 
+    def _resolved(self, schema: Json) -> Json:
+        resolved: Json = self._schemas[schema["$ref"]] if "$ref" in schema else schema
+        return resolved
+
     def _read(self, value: Any, schema: Json, where: str) -> Any:
-        schema = self._schemas[schema["$ref"]] if "$ref" in schema else schema
+        schema = self._resolved(schema)
         match schema["type"], value:
             case "any", _:
                 return value
