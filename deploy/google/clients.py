@@ -123,6 +123,8 @@ class Clients:
 
     def _build(self, name: str, project: str) -> Any:
         if name == "credentials":
+            # Or Google's libraries would send a `default` login in ~/.netrc in place of our token.
+            os.environ["NETRC"] = os.devnull
             return self._credentials()
         credentials = self._client("credentials", project)
         if name == "session":
@@ -146,8 +148,7 @@ class Clients:
 
         # Anonymous credentials cannot refresh, which a 401 would make the session try.
         session = AuthorizedSession(credentials, max_refresh_attempts=0 if self.base_url else 2)
-        # Or it would read the environment for each call, and put ~/.netrc in place of our token.
-        session.trust_env = False
+        session.trust_env = False  # Or it would read the proxy settings again for each call.
         for scheme in ("http://", "https://"):
             session.mount(scheme, HTTPAdapter(pool_maxsize=_CALLS_AT_ONCE))
         return session

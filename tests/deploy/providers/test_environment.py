@@ -4,6 +4,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from core.units import now
 from deploy.spec import Kind
 from tests.deploy.cloud import client_of
 
@@ -35,8 +36,16 @@ async def test_no_proxy_is_obeyed(sandbox, proxied, monkeypatch):
     assert (proxied, len(sandbox.google.calls)) == ([], 1)
 
 
-async def test_a_netrc_password_is_not_sent_to_google(sandbox, proxied, monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    "call",
+    [
+        pytest.param(lambda google: google.provider(Kind.GCE).survey(), id="our own session"),
+        pytest.param(lambda google: google.provider(Kind.CLOUDRUN).survey(), id="generated"),
+        pytest.param(lambda google: google.logs.read("severity>=ERROR", now()), id="logging"),
+    ],
+)
+async def test_a_netrc_password_is_not_sent(sandbox, proxied, monkeypatch, tmp_path, call):
     (tmp_path / "netrc").write_text("default login me password mine\n")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
-    await client_of(sandbox).provider(Kind.GCE).survey()
-    assert [request.headers.get("Authorization") for request in proxied] == [None]
+    await call(client_of(sandbox))
+    assert {request.headers.get("Authorization") for request in proxied} == {None}
