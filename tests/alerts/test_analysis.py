@@ -168,7 +168,10 @@ async def test_a_sleeping_gpu_is_woken_for_others_only_and_only_so_often(world):
     assert world.cloud.wakes("sleeper") == wakes
 
     await push(world, entry(OUT_OF_MEMORY, "first"))
-    await world.slack.wait_for_message("The model's analysis")
+    # Once it is awake, it analyses its own incident too. That request must not find it asleep.
+    await eventually(
+        lambda: ["The model's analysis" in thread_text(card) for card in cards(world)] == [True] * 2
+    )
     world.cloud.scale_to_zero("sleeper")
     await push(world, entry(OUT_OF_MEMORY, "second"))
     await eventually(lambda: "No model can answer now" in thread_text(cards(world)[2]))
