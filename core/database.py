@@ -97,8 +97,7 @@ def after_commit(session: Session, callback: Callable[[], object]) -> None:
 def lock(session: Session | Connection, name: str) -> None:
     """Makes transactions that lock the same name take turns. SQLite's writers always do."""
     if _is_postgres(session):
-        connection = session.connection() if isinstance(session, Session) else session
-        connection.execute(_LOCK, {"key": zlib.crc32(name.encode())})
+        session.execute(_LOCK, {"key": zlib.crc32(name.encode())})
 
 
 def insert(session: Session, table: type[Base]) -> postgresql.Insert | sqlite.Insert:

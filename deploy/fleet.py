@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import update
 from sqlalchemy.orm import Session
 
 from core.errors import BadSettings, Problem, UsageError, suggestion
@@ -14,12 +14,9 @@ from deploy.google import Google
 from deploy.google.tunnel import Tunnel, is_tunnelled
 from deploy.providers.contract import Phase, Resource, Sighting
 from deploy.spec import Kind
-from deploy.tables import Backend
+from deploy.tables import Backend, live_backend, live_backends
 from serving import chat
 from serving.server import Connections, ModelServer, Unreachable
-
-_LIVE = select(Backend).where(Backend.live_name.is_not(None)).order_by(Backend.name)
-_NAMED = select(Backend).where(Backend.live_name == bindparam("name"))
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,7 @@ class Fleet:
         self._tunnels: dict[Resource, Tunnel] = {}
 
     def all_managed(self, session: Session) -> list[Backend]:
-        return list(session.scalars(_LIVE))
+        return live_backends(session)
 
     def all(self, session: Session) -> list[AnyBackend]:
         return [*self.all_managed(session), *self.externals]
@@ -69,7 +66,7 @@ class Fleet:
     def get(self, session: Session, ref: str | None) -> AnyBackend:
         """By name, or by a button's `name@id`. With one backend, None means that one."""
         name, _, identity = (ref or "").partition("@")
-        named = session.scalar(_NAMED, {"name": name})
+        named = live_backend(session, name)
         if identity and (named is None or named.id != identity):
             raise UsageError(f"That was for an earlier {name}, which has been deleted.")
         if found := named or next((e for e in self.externals if e.name == name), None):

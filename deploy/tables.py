@@ -3,8 +3,8 @@
 from datetime import datetime, timedelta
 
 from pydantic import BaseModel
-from sqlalchemy import ForeignKey
-from sqlalchemy.orm import Mapped, mapped_column
+from sqlalchemy import ForeignKey, bindparam, select
+from sqlalchemy.orm import Mapped, Session, mapped_column
 
 from core.columns import Base, Document
 from core.origin import Address
@@ -108,3 +108,15 @@ class ZoneRecord(Base):
     location: Mapped[str] = mapped_column(primary_key=True)
     outcome: Mapped[str]  # worked, refused or unsupported
     at: Mapped[datetime]
+
+
+_LIVE = select(Backend).where(Backend.live_name.is_not(None)).order_by(Backend.name)
+_NAMED = select(Backend).where(Backend.live_name == bindparam("name"))
+
+
+def live_backends(session: Session) -> list[Backend]:
+    return list(session.scalars(_LIVE))
+
+
+def live_backend(session: Session, name: str) -> Backend | None:
+    return session.scalar(_NAMED, {"name": name})

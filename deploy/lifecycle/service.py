@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from core.columns import new_id
@@ -40,7 +39,7 @@ from deploy.planning.request import (
 )
 from deploy.planning.terms import Terms, lease_for
 from deploy.spec import State
-from deploy.tables import Backend
+from deploy.tables import Backend, live_backend
 
 # Each kind of operation: the word that leads its message, and its workflow.
 OPERATIONS: dict[str, tuple[str, Callable[[Job], Awaitable[Result]]]] = {
@@ -257,7 +256,7 @@ class Lifecycle:
         lock(session, f"name:{name}")
         if name in self._settings.backends:
             raise NameTaken(f"{name} is an external backend. Give the new one another --name.")
-        if first := session.scalar(select(Backend).where(Backend.live_name == name)):
+        if first := live_backend(session, name):
             place = f" in {first.resource.location}" if first.resource else ""
             start = [cards.button("Start", "start", first)] if first.state is State.STOPPED else []
             raise NameTaken(

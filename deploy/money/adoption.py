@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 from pydantic import BaseModel
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from core.columns import new_id
@@ -28,7 +27,7 @@ from deploy.providers import labels, zones
 from deploy.providers.contract import Phase, Resource, Sighting
 from deploy.rates import set_rate
 from deploy.spec import MANAGED, Kind, State
-from deploy.tables import Backend
+from deploy.tables import Backend, live_backend
 
 HEALTH_SECONDS = 5
 
@@ -154,8 +153,7 @@ class Adoption:
         except ValueError:
             raise UsageError(f"{name} cannot be a backend's name. Use: {again}") from None
         lock(session, f"name:{name}")
-        taken = session.scalar(select(Backend.id).where(Backend.live_name == name))
-        if taken or name in self._settings.backends:
+        if live_backend(session, name) or name in self._settings.backends:
             raise UsageError(f"There is a backend {name} already. Use: {again}")
 
     async def _label(self, run: Run, resource: Resource) -> Resource:

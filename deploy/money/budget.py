@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from core.database import lock
@@ -19,7 +18,7 @@ from deploy.money import notices
 from deploy.money.spend import HOUR, Amount, month_of, spent_this_month, total
 from deploy.planning.prices import stopped_price
 from deploy.spec import Spec, State
-from deploy.tables import Backend
+from deploy.tables import Backend, live_backends
 
 RESERVING = ("deploy", "start", "recovery", "resize", "move")
 # A lease that carries on arrives as the time left, so its end comes out a moment later.
@@ -160,7 +159,7 @@ def _overruns(
 def _commitments(session: Session) -> dict[str, Commitment]:
     # Operations first: one that ends between the two reads is then counted, not missed.
     operations = {operation.backend_id: operation for operation in ledger.running(session)}
-    live = session.scalars(select(Backend).where(Backend.live_name.is_not(None)))
+    live = live_backends(session)
     return {b.id: _reserved(b, operations.get(b.id)) or _in_force(b) for b in live}
 
 
