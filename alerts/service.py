@@ -138,15 +138,10 @@ class Incidents:
 
 def load_catalogue(settings: Settings) -> Catalogue:
     if not (settings.alerts.causes or settings.alerts.cause):
-        return _built_in_catalogue()
+        return Catalogue.built_in()
     config_folder = Path(settings.env.gemma_ops_config).expanduser().parent
     files = [config_folder / Path(path).expanduser() for path in settings.alerts.causes]
     return Catalogue.load(files, settings.alerts.cause)
-
-
-@cache
-def _built_in_catalogue() -> Catalogue:
-    return Catalogue.load()
 
 
 async def _for_each(work: Callable[[str], Awaitable[None]], incident_ids: Iterable[str]) -> None:

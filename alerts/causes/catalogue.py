@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self
@@ -39,6 +40,12 @@ class Catalogue:
     def load(cls, extra: Sequence[Path] = (), written: Sequence[dict[str, Any]] = ()) -> Self:
         """The built-in causes, a team's files, then its config's tables. A bad one is a Problem."""
         return cls(read_causes([_BUILT_IN, *extra], written))
+
+    @classmethod
+    @cache
+    def built_in(cls) -> Self:
+        """Loaded once for the whole process."""
+        return cls.load()
 
     def diagnose(self, lines: Iterable[str]) -> Finding:
         """Read a log once, oldest line first, in bounded memory."""

@@ -27,7 +27,7 @@ from tests.real_model import ANALYSIS_SECONDS
 from tests.world import eventually
 
 pytestmark = QUICK
-CATALOGUE = Catalogue.load()
+CATALOGUE = Catalogue.built_in()
 RESTART = Button("Restart", "restart")
 STEP = CATALOGUE.causes["gpu_out_of_memory"].steps[1]
 

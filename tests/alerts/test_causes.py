@@ -26,7 +26,7 @@ def cases(name):
 
 @pytest.fixture(scope="module")
 def catalogue():
-    return Catalogue.load()
+    return Catalogue.built_in()
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in CASES.glob("*.jsonl")))

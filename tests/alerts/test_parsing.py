@@ -13,7 +13,7 @@ from sandbox.google.query import LOG_FIELDS, compile_filter
 from tests.alerts.entries import OUT_OF_MEMORY, entry, notification
 from tests.world.function import push_body
 
-CATALOGUE = Catalogue.load()
+CATALOGUE = Catalogue.built_in()
 OURS = {"gemma-ops-backend": "l4"}
 VM = {"type": "gce_instance", "labels": {"instance_id": "4711", "zone": "us-central1-a"}}
 

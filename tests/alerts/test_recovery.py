@@ -24,7 +24,7 @@ from tests.alerts.entries import (
 from tests.world import eventually
 
 pytestmark = QUICK
-CATALOGUE = Catalogue.load()
+CATALOGUE = Catalogue.built_in()
 
 
 async def test_errors_from_an_operation_a_stop_or_another_installation_open_nothing(world):
