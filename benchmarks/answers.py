@@ -5,9 +5,9 @@ import socket
 import statistics
 import sys
 import time
-from collections.abc import Awaitable, Callable
 
 from benchmarks.stage import run, stage, verdict
+from benchmarks.timing import median_seconds
 from deploy.spec import Kind
 from handlers.services import open_services
 from tests.world import World
@@ -15,16 +15,6 @@ from tests.world import World
 ROUNDS, MANY = 15, 50
 ROUND_TRIP_MS = 50
 WAYS = ("in Slack", f"in Slack, with {ROUND_TRIP_MS} ms a round trip", "in the CLI")
-
-
-async def median_seconds(work: Callable[[], Awaitable[object]], rounds: int = ROUNDS) -> float:
-    await work()
-    seconds = []
-    for _ in range(rounds):
-        began = time.perf_counter()
-        await work()
-        seconds.append(time.perf_counter() - began)
-    return statistics.median(seconds)
 
 
 async def in_slack(world: World, line: str) -> None:
@@ -63,9 +53,9 @@ async def status_seconds(world: World) -> tuple[float, float, float]:
     """In each of the WAYS. The CLI's is that of its whole process."""
     bot = await world.spawn_bot()
     await asyncio.sleep(10)  # It loads Google's libraries.
-    slack = await median_seconds(lambda: in_slack(world, "status"))
+    slack = await median_seconds(lambda: in_slack(world, "status"), ROUNDS)
     world.sandbox.round_trip_seconds = ROUND_TRIP_MS / 1000
-    from_afar = await median_seconds(lambda: in_slack(world, "status"))
+    from_afar = await median_seconds(lambda: in_slack(world, "status"), ROUNDS)
     world.sandbox.round_trip_seconds = 0
     await bot.terminate()
     return slack, from_afar, await median_seconds(lambda: world.cli("status --json"), rounds=3)

@@ -7,8 +7,8 @@ from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
 from alerts.tables import Incident
-from benchmarks.answers import median_seconds
 from benchmarks.stage import run, stage, verdict
+from benchmarks.timing import median_seconds
 from core.audit import AuditEvent
 from core.units import now
 from tests.alerts.entries import TRACEBACK, entry
