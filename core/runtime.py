@@ -56,6 +56,7 @@ class Core:
         return Address(self.settings.slack.channel)
 
     async def close(self) -> None:
+        await self.outbox.close()
         if self.slack:
             await self.slack.close()
         self.database.close()

@@ -26,6 +26,7 @@ LONGEST_WAIT = timedelta(minutes=1)
 # When Slack throttles a channel, an incident's card must not queue behind replies to older ones.
 REPLIES_GIVE_WAY = timedelta(seconds=1.5)
 GIVE_UP_AFTER_ATTEMPTS = 1500  # About a day.
+CLOSING_SECONDS = 1
 
 
 class Outbox:
@@ -34,6 +35,7 @@ class Outbox:
         self._courier = Courier(slack) if slack else None
         self._timing = timing
         self._changed = asyncio.Event()
+        self._deliveries: set[asyncio.Task[None]] = set()
 
     def put(
         self,
@@ -78,18 +80,11 @@ class Outbox:
         """Sends the message if it is due and nobody else is sending it. Slack's faults are kept."""
         if self._courier is None:
             return
-        while posting := await self._database.write(lambda session: self._claim(session, key)):
-            try:
-                async with asyncio.timeout(self._timing.takeover.total_seconds() * 0.8):
-                    await self._courier.bring(posting)
-            except SlackError as error:
-                await self._settle(posting, error)
-                return
-            except TimeoutError:
-                await self._settle(posting, SlackError("unreachable"))
-                return
-            if not await self._settle(posting, None):
-                return
+        # Cut off with its caller, it would leave a claim that holds the message until a takeover.
+        delivery = asyncio.create_task(self._deliver(self._courier, key))
+        self._deliveries.add(delivery)
+        delivery.add_done_callback(self._deliveries.discard)
+        await asyncio.shield(delivery)
 
     async def flush(self) -> None:
         """Delivers what is due: threads side by side, and each thread in order."""
@@ -117,6 +112,26 @@ class Outbox:
             with suppress(TimeoutError):
                 async with asyncio.timeout(LOOK_SECONDS):
                     await self._changed.wait()
+
+    async def close(self) -> None:
+        """Gives the deliveries under way a moment to end."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CLOSING_SECONDS):
+                await asyncio.gather(*self._deliveries, return_exceptions=True)
+
+    async def _deliver(self, courier: Courier, key: str) -> None:
+        while posting := await self._database.write(lambda session: self._claim(session, key)):
+            try:
+                async with asyncio.timeout(self._timing.takeover.total_seconds() * 0.8):
+                    await courier.bring(posting)
+            except SlackError as error:
+                await self._settle(posting, error)
+                return
+            except TimeoutError:
+                await self._settle(posting, SlackError("unreachable"))
+                return
+            if not await self._settle(posting, None):
+                return
 
     def _claim(self, session: Session, key: str) -> Posting | None:
         lock(session, f"posting:{key}")

@@ -120,6 +120,34 @@ async def test_files_are_not_uploaded_again_when_slack_loses_its_answer(bare_wor
     assert len(bare_world.slack.messages()[0].replies) == 1
 
 
+async def test_a_process_that_stops_in_mid_delivery_does_not_hold_the_message_up(bare_world):
+    bare_world.configure(timing={"takeover": "1h"})
+    slack, leaving = bare_world.slack, await Core.open(bare_world.settings())
+    slack.faults.add("chat.postMessage", "stall", times=1)
+    sending = asyncio.create_task(leaving.outbox.send("card", Message("working"), CHANNEL))
+    await eventually(lambda: slack.calls_to("chat.postMessage"))
+    sending.cancel()
+    await asyncio.wait([sending])
+    slack.faults.clear()
+    await leaving.close()
+
+    successor = await Core.open(bare_world.settings())
+    await successor.outbox.send("card", Message("done"))
+    await successor.close()
+    assert texts(bare_world) == ["done"]
+
+
+async def test_a_process_can_stop_while_slack_hangs(bare_world):
+    bare_world.configure(timing={"takeover": "1h"})
+    slack, leaving = bare_world.slack, await Core.open(bare_world.settings())
+    slack.faults.add("chat.postMessage", "stall")
+    sending = asyncio.create_task(leaving.outbox.send("card", Message("working"), CHANNEL))
+    await eventually(lambda: slack.calls_to("chat.postMessage"))
+    await leaving.close()
+    await asyncio.wait([sending])
+    assert sending.cancelled()
+
+
 async def test_an_edit_that_lands_after_its_successor_is_put_right(bare_world, core):
     slack = bare_world.slack
     await core.outbox.send("card", Message("queued"), CHANNEL)

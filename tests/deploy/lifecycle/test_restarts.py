@@ -70,5 +70,4 @@ async def test_every_operation_ends_with_one_resource_though_the_bot_restarts_at
     await with_a_restart_at_each_step(world, f"teardown {preset}")
     assert world.cloud.resources() == []
     assert not addresses(world)
-    await world.services.core.outbox.flush()
-    assert not [message for message in world.slack.messages() if "Cancel" in message.buttons]
+    await eventually(lambda: all("Cancel" not in each.buttons for each in world.slack.messages()))
