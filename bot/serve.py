@@ -25,8 +25,8 @@ from handlers.declaration import commands
 from handlers.services import Services, open_services
 
 log = logging.getLogger(__name__)
-# Cloud Run kills the process 10 s after SIGTERM.
-FINISH_SECONDS, APOLOGY_SECONDS, FLUSH_SECONDS = 4, 1.5, 1.5
+# Cloud Run kills the process 10 s after SIGTERM. These waits and Outbox.close must fit in it.
+ACKS_SECONDS, FINISH_SECONDS, APOLOGY_SECONDS, FLUSH_SECONDS = 2.5, 4, 1.5, 0.5
 SWEEPS_PER_PRUNE = 100
 
 
@@ -144,7 +144,7 @@ async def _listening(door: SlackDoor, settings: Settings) -> AsyncIterator[str]:
     # With no signing secret nothing could be verified, so there is no route to forge requests to.
     app = door.app.web_app("/slack/events") if env.slack_signing_secret else web.Application()
     app.router.add_get("/health", health)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=2.5)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=ACKS_SECONDS)
     await runner.setup()
     host = env.host or ("0.0.0.0" if env.k_service else "127.0.0.1")
     try:
