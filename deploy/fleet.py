@@ -183,10 +183,11 @@ class Fleet:
         return uses_tunnel(self.core.settings) and not backend.platform.refusal("tunnel")
 
     async def close_tunnels_to_the_gone(self) -> None:
-        known = list(self._tunnels)
+        if not (known := set(self._tunnels)):
+            return
         query = select(Server.resource).where(Server.state != State.GONE)
         alive = await self.core.database.read(lambda session: set(session.scalars(query)))
-        for resource in set(known) - alive:
+        for resource in known - alive:
             if tunnel := self._tunnels.pop(resource, None):
                 await tunnel.aclose()
 
