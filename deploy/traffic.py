@@ -33,6 +33,7 @@ class Tokens:
 
 class Traffic(BaseModel):
     requests: int = 0
+    # Callers' requests, the waiting ones included.
     running: int = 0
     last_used_at: datetime | None = None
     sampled_at: datetime | None = None
@@ -77,20 +78,25 @@ class Traffic(BaseModel):
         has_restarted = load.requests < before
         new = load.requests if has_restarted else load.requests - before
         own = min(new, self.own)
-        running = (load.running or 0) + (load.waiting or 0)
+        unseen = 0 if has_restarted else min(self.own - own, MOST_CARRIED)
         others = [item for item in self.counters.items() if item[0] != engine]
         is_ours = ours_since is not None and (load.started_at or 0) >= ours_since.timestamp()
         # One that was sampled without its tokens, as before an upgrade, served them who knows when.
         was_counted = self.sampled_at is None or bool(self.token_counters)
         is_new_engine = is_ours and was_counted and engine not in self.counters
-        return self._with_tokens(load, is_new_engine, new, own)._changed(
+        tallied = self._with_tokens(load, is_new_engine, new, own)
+        running = (load.running or 0) + (load.waiting or 0)
+        # A probe writes one token. While more flow, an unseen one may be a dead engine's.
+        if (tallied.new_tokens or Tokens()).output <= unseen:
+            running = max(0, running - unseen)
+        return tallied._changed(
             requests=self.requests + new - own,
             running=running,
-            # One request in flight may be our own probe. If it is not, the counter will show it.
+            # A lone one may be a probe that we gave up on. If it is not, the counter will show it.
             last_used_at=now() if new > own or running > 1 else self.last_used_at,
             sampled_at=now(),
             counters=dict([*others, (engine, load.requests)][-MOST_ENGINES:]),
-            own=0 if has_restarted else min(self.own - own, MOST_CARRIED),
+            own=unseen,
             last_hour=None,
         )
 

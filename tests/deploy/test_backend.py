@@ -15,7 +15,7 @@ from deploy.planning.presets import PRESETS
 from deploy.server import Duty, Server
 from deploy.spec import State
 from deploy.traffic import Traffic
-from serving.metrics import read_load
+from serving.metrics import Load, read_load
 
 SPEC, HOUR = PRESETS["l4"], timedelta(hours=1)
 SHORTER = SPEC.model_copy(update={"max_model_len": 8192})
@@ -214,6 +214,30 @@ def test_our_probes_are_not_use_whichever_instance_answers_them():
         traffic = traffic.with_own_request().advanced(load(requests, instance))
     assert (traffic.requests, traffic.last_used_at) == (0, None)
     assert traffic.advanced(load(3, 2)).requests == 1
+
+
+@pytest.mark.parametrize(
+    ("probes", "in_flight", "tokens", "callers"),
+    [
+        (1, 1, 0, 0),
+        (1, 1, 1, 0),
+        (2, 2, 0, 0),
+        (1, 0, 0, 0),
+        (0, 1, 0, 1),
+        (1, 2, 0, 1),
+        # The probe went to an engine that has died since, and a caller's answer is streaming.
+        (1, 1, 40, 1),
+    ],
+)
+def test_our_own_probe_in_flight_does_not_make_an_approval_ask_again(
+    probes, in_flight, tokens, callers
+):
+    idle = Load(started_at=1, requests=0, prompt_tokens=0, output_tokens=0)
+    asked = Traffic().advanced(idle)
+    later = idle.model_copy(update={"running": in_flight, "output_tokens": tokens})
+    clicked = asked.with_own_request(probes).advanced(later)
+    assert clicked.running == callers
+    assert (clicked.fingerprint == asked.fingerprint) == (callers == 0)
 
 
 def test_an_ended_tpu_is_a_state_of_its_own_that_people_see_as_failed():

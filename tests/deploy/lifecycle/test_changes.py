@@ -17,7 +17,7 @@ from tests.deploy.stories import (
 from tests.world import eventually
 
 pytestmark = pytest.mark.stateful
-# A probe in flight would pass for a caller at an approval. The health check sees a crash.
+# The health check sees a crash.
 WITHOUT_PROBES = pytest.mark.config(alerts={"probe_every": "1d", "follow_every": "500ms"})
 
 

@@ -61,8 +61,7 @@ async def test_replicas_are_planned_priced_and_limited_together(world):
     assert not world.cloud.resources()
 
 
-# A probe in flight would pass for a caller at an approval.
-@pytest.mark.config(money={"max_usd_per_hour": 1.0}, alerts={"probe_every": "1d"})
+@pytest.mark.config(money={"max_usd_per_hour": 1.0})
 async def test_a_backend_grows_shrinks_stops_and_goes_with_all_its_replicas(world):
     card = await says(world, "deploy l4 --replicas 2", "is ready")
     assert "$0.89/h for 2 replicas" in card.text and "replaced, and then deleted" in card.text
