@@ -20,6 +20,8 @@ NO_HARM = Harm(Condition.NOISE, pages=False)
 OUTAGE = Harm(Condition.DOWN, pages=True)
 # Cloud Monitoring's policy says how bad it is, and not whether anything is down.
 GRAVE_ALERT = Harm(Condition.DEGRADED, pages=True)
+# A call to something else failed. That stops a server that is starting, and seldom one that runs.
+FAILED_CALLS = ("network_config", "permission_denied", "quota_exceeded")
 
 
 def harm_of(condition: Condition, backend: Backend) -> Harm:
@@ -29,7 +31,9 @@ def harm_of(condition: Condition, backend: Backend) -> Harm:
 
 def harm_in_log(finding: Finding, backend: Backend | None, is_grave: bool = False) -> Harm:
     """A fatal line pages at once. Whether lesser ones matter, the samples say."""
-    if finding.callers_mistake or not (finding.severe or is_grave):
+    is_lived_through = finding.cause in FAILED_CALLS and not finding.fate
+    is_fatal = is_grave or (finding.severe and not is_lived_through)
+    if finding.callers_mistake or not is_fatal:
         return NO_HARM
     if backend is None:
         return OUTAGE

@@ -59,6 +59,24 @@ def test_the_log_of_a_cold_start_pages_only_if_the_start_fails():
     assert harm_in_log(diagnose([*waking, gave_up]), sleeper) == OUTAGE
 
 
+@pytest.mark.parametrize("backend", [None, Backend.external("l4", PRESETS["l4"], None)])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "ERROR dial tcp: lookup api.example.com on 10.0.0.10:53: no such host",
+        "socket.gaierror: [Errno -2] Name or service not known",
+        "PermissionDenied: 403 Permission 'pubsub.topics.publish' denied on resource",
+        "ResourceExhausted: 429 Quota exceeded for quota metric 'Read requests'",
+    ],
+)
+def test_a_call_that_fails_pages_only_if_the_service_dies_of_it_or_calls_it_critical(line, backend):
+    diagnose = Catalogue.built_in().diagnose
+    assert diagnose([line]).cause != UNKNOWN
+    assert harm_in_log(diagnose([line]), backend) == NO_HARM
+    assert harm_in_log(diagnose([line]), backend, is_grave=True) == OUTAGE
+    assert harm_in_log(diagnose([line, "Container called exit(1)."]), backend) == OUTAGE
+
+
 def test_it_goes_from_open_through_acknowledged_to_resolved():
     incident = opened()
     assert incident.state is IncidentState.OPEN
