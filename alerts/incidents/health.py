@@ -20,6 +20,7 @@ from deploy.server import Server
 from deploy.spec import State
 
 FAILED_RECOVERIES = 2
+REPAIRS = ("restart", "replacement")
 
 
 def trouble_of(
@@ -118,15 +119,18 @@ def _is_ours_to_mend(backend: Backend) -> bool:
 
 
 def _shortfall(session: Session, backend: Backend) -> Trouble | None:
-    """A replica that is gone has no server left to be judged."""
-    if len(backend.serving) >= backend.replicas or backend.state is not State.READY:
+    """No sample judges a replica that is gone, or one that the upkeep has taken in hand."""
+    in_hand = [s for s in backend.serving if s.operation_id and not s.in_traffic]
+    count = len(backend.serving) - len(in_hand) + len(backend.stand_ins)
+    if count >= backend.replicas or backend.state is not State.READY:
         return None
     running = ledger.running_on(session, backend.id)
-    if running and running.kind != "replacement":
+    if running and not (running.kind in REPAIRS and running.origin.door == "schedule"):
         return None
-    gone = (server.state_since for server in backend.made if server.state is State.GONE)
-    detail = f"It has {len(backend.serving)} of {backend.replicas} replicas."
-    return Trouble(Symptom.REPLICA_MISSING, max(gone, default=backend.created_at), detail)
+    left_at = [server.routed_at or server.state_since for server in in_hand]
+    left_at += [server.state_since for server in backend.made if server.state is State.GONE]
+    detail = f"It has {count} of {backend.replicas} replicas."
+    return Trouble(Symptom.REPLICA_MISSING, max(left_at, default=backend.created_at), detail)
 
 
 def served_since(

@@ -347,7 +347,7 @@ async def test_a_sleeper_whose_callers_get_errors_is_found_in_monitoring(world):
     assert world.cloud.wakes("run") == wakes
 
 
-# A dead replica is restarted after a few sweeps, and is then that operation's to report.
+# After a few sweeps a dead replica is restarted, and a running fix pauses paging.
 @pytest.mark.config(timing={"sweep": "1h"}, alerts={"probe_every": "300ms"})
 async def test_one_dead_replica_of_two_is_degraded_and_both_are_down(world):
     await world.deploy("l4 --replicas 2")

@@ -138,8 +138,8 @@ async def test_the_budget_counts_every_replica(world):
     assert len(names(world)) == 1
 
 
-@pytest.mark.config(timing={"patience": "1h", "sweep": "6s"})
-async def test_a_replacement_that_only_queues_gives_way_to_a_command(world):
+@pytest.mark.config(timing={"patience": "1h", "sweep": "6s"}, alerts={"follow_every": "500ms"})
+async def test_a_replacement_that_only_queues_hides_no_loss_and_gives_way_to_a_command(world):
     async def is_queueing():
         servers = (await world.services.fleet.find("v6e")).servers
         return any(server.exists and server.state == "queued" for server in servers)
@@ -149,6 +149,8 @@ async def test_a_replacement_that_only_queues_gives_way_to_a_command(world):
     world.cloud.preempt(names(world)[0])
     await eventually(lambda: posted(world, "has lost its"))
     await eventually(is_queueing)
+    await world.slack.wait_for_message("v6e: A replica is missing")
+    assert (await status(world, "v6e"))["state"] == "degraded"
 
     card = await says(world, "teardown v6e", button="Approve")
     assert "Delete v6e?" in card.text
