@@ -22,17 +22,15 @@ from deploy.fleet import Fleet, locked
 from deploy.objectives import objective_of
 from deploy.platforms.registry import PLATFORMS
 from deploy.probing import Look, health_of, is_its_fault, load_of, look_at
-from deploy.samples import Sample, latest_sample, suspects
+from deploy.samples import Sample, fresh_since, last_seen_well, latest_sample, suspects
 from deploy.server import Server
 from deploy.spec import Kind, State
 from deploy.tokens import add_tokens
 from deploy.windows import first_sampled, probe_times, readings
 from serving import chat
 from serving.metrics import Load
-from serving.server import ModelServer
+from serving.server import ModelServer, NoAnswerInTime
 
-# While a person waits.
-GLANCE_SECONDS = 1.5
 STARTING = (State.QUEUED, State.PROVISIONING, State.LOADING)
 # How often in one window its figures are worked out, and Monitoring is asked about a sleeper.
 JUDGEMENTS, MONITORING_READS = 12, 2
@@ -46,7 +44,7 @@ class Observation:
     state: State
     detail: str = ""
     status: ServerStatus | None = None
-    # False when Google or a proxy was in the way, and the state is only the last one known.
+    # False when Google or a proxy was in the way, or its answer was late: the state is no fact.
     is_current: bool = True
     # Set when it is running. Calling a service that scales to zero wakes it.
     endpoint: ModelServer | None = None
@@ -82,7 +80,8 @@ class Observer:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet, self._database = fleet, fleet.core.database
         self._settings, self._alerts = fleet.core.settings, fleet.core.settings.alerts
-        self.every = min(fleet.core.settings.timing.sweep / 2, self._alerts.probe_every)
+        self.every = min(self._settings.timing.sweep / 2, self._alerts.probe_every)
+        self.glance_seconds = self._settings.timing.glance.total_seconds()
         # Remembered, since a container's name stops resolving when it dies.
         self._private: set[str] = set()
 
@@ -100,21 +99,37 @@ class Observer:
                 return seen
             if backend.scales_to_zero:
                 return replace(seen, detail="Not probed: that wakes it.")
-            if problem := await health_of(seen.endpoint, GLANCE_SECONDS):
-                return _in_trouble(seen, problem)
-            seen = replace(seen, model=await seen.endpoint.served_name())
-            # A hung engine passes the health check.
-            sample = (await doubts).get(server.id)
-            if sample and sample.failed_as not in (None, Symptom.COMPILING) and seen.endpoint:
-                try:
-                    await self.probe(server, seen.endpoint, GLANCE_SECONDS)
-                except Problem as problem:
-                    return _in_trouble(seen, problem)
-            return seen
+            return await self._glance_at(seen, seen.endpoint, (await doubts).get(server.id))
 
         seen = await asyncio.gather(*(glance(*each) for each in wanted))
         await doubts
         return seen
+
+    async def _glance_at(
+        self, seen: Observation, endpoint: ModelServer, doubt: Sample | None
+    ) -> Observation:
+        """`doubt` is its latest sample, if that was not well."""
+        if problem := await health_of(endpoint, self.glance_seconds):
+            is_late = isinstance(problem, NoAnswerInTime) and seen.server.state is State.READY
+            return await self._late(seen, problem) if is_late else _in_trouble(seen, problem)
+        seen = replace(seen, model=await endpoint.served_name())
+        # A hung engine passes the health check.
+        if doubt and doubt.failed_as not in (None, Symptom.COMPILING):
+            seconds = min(self.glance_seconds, self._alerts.probe_timeout.total_seconds())
+            try:
+                await self.probe(seen.server, endpoint, seconds)
+            except Problem as problem:
+                return _in_trouble(seen, problem)
+        return seen
+
+    async def _late(self, seen: Observation, problem: Problem) -> Observation:
+        """A glance is too short to tell a stall from a death, unless the samples agree."""
+        last = await self._database.read(lambda session: latest_sample(session, seen.server))
+        served_at = last_seen_well(last, seen.server.ready_at)
+        if served_at is None or served_at < fresh_since(self._settings):
+            return _in_trouble(seen, problem)
+        detail = f"{problem.message} It was serving {rough_duration(now() - served_at)} ago."
+        return replace(seen, state=State.DEGRADED, detail=detail, is_current=False)
 
     async def locate(self, backend: Backend, server: Server, surveys: Surveys) -> Observation:
         """What Google says, to which every running server is ready."""

@@ -52,6 +52,13 @@ def latest_sample(session: Session, server: Server) -> Sample | None:
     return sample if sample and sample.is_about(server) else None
 
 
+def last_seen_well(latest: Sample | None, came_up_at: datetime | None) -> datetime | None:
+    """When it last served a request, unless a look has failed since."""
+    if latest is None:
+        return came_up_at
+    return None if latest.failures else latest.served_at or came_up_at
+
+
 def fresh_since(settings: Settings) -> datetime:
     """An older sample says nothing of the present."""
     return now() - 2 * (settings.timing.sweep + settings.alerts.probe_timeout)

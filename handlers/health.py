@@ -22,7 +22,10 @@ def judged(
 ) -> Observation:
     """Its best replica, with the whole backend's state: ready only if its callers would say so."""
     usual = replicas[0].backend.server
-    best = min(replicas, key=lambda s: (s.state is not State.READY, s.server is not usual))
+    best = max(
+        replicas,
+        key=lambda s: (s.state is State.READY, s.state is State.DEGRADED, s.server is usual),
+    )
     state, details = best.state.shown, [best.detail]
     if state is State.READY and best.is_current:
         ready = sum(seen.state is State.READY for seen in replicas)

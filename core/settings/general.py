@@ -116,6 +116,11 @@ class TimingTable(SettingsTable):
         timedelta(seconds=2),
         description="How long an ack waits for its change to commit. Slack gives up after 3 s",
     )
+    glance: Duration = Field(
+        timedelta(seconds=1.5),
+        gt=timedelta(0),
+        description="How long `status` and Home wait for a server's answer",
+    )
     poll: Duration = Field(timedelta(seconds=2), description="Between looks at work in progress")
     sweep: Duration = Field(timedelta(seconds=30), description="Between background checks")
     takeover: Duration = Field(

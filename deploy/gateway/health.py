@@ -14,6 +14,7 @@ class GatewayHealth:
     # None where this process is outside the network, and so cannot tell.
     state: State | None
     detail: str = ""
+    is_late: bool = False
 
 
 async def look_at_gateway(fleet: Fleet, url: str, seconds: float) -> GatewayHealth:
@@ -28,7 +29,8 @@ async def look_at_gateway(fleet: Fleet, url: str, seconds: float) -> GatewayHeal
         ) as reply:
             status = reply.status
     except TimeoutError:
-        return GatewayHealth(State.UNHEALTHY, f"It did not answer within {seconds:g} s.")
+        detail = f"It did not answer within {seconds:g} s."
+        return GatewayHealth(State.UNHEALTHY, detail, is_late=True)
     except aiohttp.ClientError:
         return GatewayHealth(None, "Cloud Run cannot be reached from here.")
     if status == 200:

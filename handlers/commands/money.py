@@ -15,7 +15,7 @@ from deploy.lifecycle.orphans import Discarding, Orphan
 from deploy.lifecycle.service import Lifecycle
 from deploy.money import report
 from deploy.money.period import Period, parse_period
-from deploy.observer import GLANCE_SECONDS, Observer
+from deploy.observer import Observer
 from deploy.planning.validation import Location, Name
 from deploy.upkeep.watch import Watch
 from handlers.call import Call
@@ -133,7 +133,7 @@ async def cost(
     await fleet.prices.before_quoting(call.origin)
     await watch.catch_up()
     awake = [b for b in await call.read(managed_backends) if not b.scales_to_zero]
-    await asyncio.gather(*(observer.look_at_traffic(b, GLANCE_SECONDS) for b in awake))
+    await asyncio.gather(*(observer.look_at_traffic(b, observer.glance_seconds) for b in awake))
     return await report.cost(fleet, args.days(), args.team, with_files)
 
 

@@ -25,8 +25,8 @@ from core.results import Result
 from core.units import counted, now, per_hour, rough_duration
 from deploy.fleet import Fleet
 from deploy.gateway.health import GatewayHealth, look_at_gateway
-from deploy.gateway.tables import live_gateway
-from deploy.observer import GLANCE_SECONDS, Observation, Observer
+from deploy.gateway.tables import NAME, live_gateway
+from deploy.observer import Observation, Observer
 from deploy.rollout.versions import VersionLine, versions_of, versions_part
 from deploy.spec import Kind, State
 from deploy.upkeep.watch import Watch
@@ -56,7 +56,8 @@ class BackendStatus(BaseModel):
     name: str
     kind: Kind
     state: State
-    # False when it cannot be seen just now, and the state is the last one known.
+    # False when it cannot be seen just now, and the state is the last one known, or degraded
+    # if it was well a moment ago and is late to answer.
     is_current: bool
     detail: str
     model: str | None
@@ -230,8 +231,15 @@ async def _gateway_status(call: Call, fleet: Fleet) -> GatewayStatus | None:
         return None
     health = GatewayHealth(State.PROVISIONING)
     if gateway.url:
-        health = await look_at_gateway(fleet, gateway.url, GLANCE_SECONDS)
-    return GatewayStatus(url=gateway.url, usd_per_hour=gateway.usd_per_hour, **vars(health))
+        seconds = fleet.core.settings.timing.glance.total_seconds()
+        health = await look_at_gateway(fleet, gateway.url, seconds)
+    state = health.state
+    if health.is_late:  # Only its watch waits long enough to tell a stall from a death.
+        incident = await call.read(lambda session: store.latest_on(session, NAME))
+        state = state if incident and incident.is_open else None
+    return GatewayStatus(
+        url=gateway.url, state=state, detail=health.detail, usd_per_hour=gateway.usd_per_hour
+    )
 
 
 def _describe(

@@ -177,6 +177,8 @@ def _backend(seen: Observation, fleet: Fleet, prefix: str) -> CheckResult:
         return ok("deployed; not called, as that wakes it" if seen.detail else "ready")
     if not (seen.is_current or seen.endpoint):
         return warning(seen.detail, "Run doctor again when Google answers.")
+    if seen.state is State.DEGRADED:
+        return warning(seen.detail, "Test it:", f"{prefix} check {backend.name}")
     if seen.server.operation_id or seen.state.shown not in (State.UNHEALTHY, State.FAILED):
         return skipped(
             "an operation is running" if seen.server.operation_id else f"it is {seen.state}"

@@ -14,6 +14,7 @@ from sqlalchemy.exc import OperationalError
 from core.operations import ledger
 from core.outbox.tables import Posting
 from deploy.google import labels
+from deploy.samples import latest_sample
 from sandbox.engine.controls import Defect
 from sandbox.server import PROJECT
 from sandbox.slack import OPERATOR
@@ -61,11 +62,14 @@ class OwnServer:
 
     def __init__(self):
         self.load, self.metrics, self.is_hung = {}, None, False
+        self.is_frozen = False
         self._counters = Counters()
         self.app = web.Application()
         self.app.router.add_route("*", "/{path:.*}", self._answer)
 
     async def _answer(self, request):
+        while self.is_frozen and request.transport:
+            await asyncio.sleep(0.05)
         if request.path == "/metrics":
             self._counters.add(**self.load)
             return web.Response(text=self.metrics or self._counters.text())
@@ -83,7 +87,7 @@ async def own(bare_world):
         bare_world.configure(backends={"own": {"kind": "external", "url": url, "production": True}})
         await bare_world.start_bot()
         yield stub
-        stub.is_hung = False
+        stub.is_hung = stub.is_frozen = False
         await bare_world.stop_bot()
 
 
@@ -265,6 +269,29 @@ async def test_an_external_backend_is_paged_for_slowness_and_never_for_its_metri
     own.metrics, own.is_hung = "# none\n", True
     page = await world.slack.wait_for_message("cannot tell a hang", where=lambda m: m.thread_ts)
     assert (page.thread_ts, page.pings) == (card.ts, EVERYONE_ON_CALL)
+
+
+@pytest.mark.config(timing={"sweep": "1h", "glance": "200ms"}, alerts={"probe_every": "1h"})
+async def test_a_stall_is_neither_green_nor_red_while_the_server_has_just_served(bare_world, own):
+    world = bare_world
+
+    async def has_served():
+        await take_turn(world, "observer")
+        server = (await world.services.fleet.find("own")).server
+        sample = await world.services.core.database.read(lambda s: latest_sample(s, server))
+        return sample and sample.served_at
+
+    own.load = {"requests": 1, "ttft": 0.1}
+    await eventually(has_served)
+    own.is_frozen = True
+    shown = await status(world, "own")
+    assert (shown["state"], shown["is_current"]) == ("degraded", False)
+    assert "did not answer within 0.2 s. It was serving" in shown["detail"]
+    assert "❔" in (await says(world, "status", "cannot be seen")).text
+
+    world.clock.advance(hours=3)
+    shown = await status(world, "own")
+    assert (shown["state"], shown["is_current"]) == ("unhealthy", True)
 
 
 async def test_a_private_server_whose_name_dies_with_it_is_paged(bare_world, monkeypatch):

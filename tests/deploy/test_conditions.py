@@ -19,6 +19,7 @@ from deploy.conditions import (
     without_cold_starts,
 )
 from deploy.figures import Reading, figures_of, series_of
+from deploy.samples import Sample, last_seen_well
 from serving.metrics import Load, read_load
 from tests.alerts.counters import Counters
 
@@ -183,3 +184,20 @@ def test_the_card_names_what_changed_and_nothing_else(during, change, said):
 def test_a_queue_that_is_as_old_as_the_samples_is_named_too():
     swamped = figures_of(readings([FINE | {"waiting": 30}] * 8)[1:], START, END)
     assert what_changed(swamped, swamped, None) == ["More requests than it can take: 30 waiting"]
+
+
+@pytest.mark.parametrize(
+    ("latest", "came_up_at", "well_at"),
+    [
+        (Sample(failures=0, served_at=END), START, END),
+        (Sample(failures=1, served_at=END), START, None),
+        (Sample(failures=0), START, START),
+        (None, START, START),
+        # A public server that is never probed has samples, which show nothing of it.
+        (Sample(failures=0), None, None),
+    ],
+)
+def test_a_server_was_last_seen_well_when_it_served_unless_it_failed_since(
+    latest, came_up_at, well_at
+):
+    assert last_seen_well(latest, came_up_at) == well_at

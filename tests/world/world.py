@@ -23,9 +23,10 @@ CONFIG = {
     # A busy machine slows either version at random, so only the stories about speed judge it.
     "rollout": {"watch": "0s", "latency_margin": 1000, "traffic_latency_margin": 1000},
     # Shorter beats save waiting, which other workers fill, and cost CPU, which they cannot.
-    # The sandbox waits long for an ack, so that a busy machine changes no answer.
+    # Acks and glances wait long, so that a busy machine changes no answer.
     "timing": {
         "ack": "30s",
+        "glance": "10s",
         "poll": "100ms",
         "sweep": "1s",
         "takeover": "6s",
