@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from core.events import SeenEvent
 from core.operations import ledger
 from core.operations.tables import Operation
-from core.outbox.outbox import prune_buttons, store_buttons
+from core.outbox.buttons import prune_buttons, store_buttons
 from core.outbox.tables import PagerEvent, Posting
 from core.runtime import Core
 from core.units import now

@@ -68,7 +68,7 @@ class Threads:
             paged = self._on_call if incident.paged_in == finding.cause else ()
             advice = session.get(Advice, advice_id(incident.id, finding.cause))
             message = layout.diagnosis(incident, finding, paged, is_current, advice)
-            self.reply(session, incident, f"cause:{finding.cause}", message)
+            self.reply(session, incident, f"cause:{finding.cause}", message, is_page=bool(paged))
 
     def recall(self, session: Session, incident: Incident, advice: Advice) -> None:
         """For an incident with no diagnosis to carry the team's runbook and experience."""
@@ -91,16 +91,25 @@ class Threads:
             self.draw_card(session, incident)
         if self._on_call:
             page = layout.page(incident, self._on_call)
-            self.reply(session, incident, f"page:{moment.isoformat()}", page)
+            self.reply(session, incident, f"page:{moment.isoformat()}", page, is_page=True)
 
     def tell_owner(self, session: Session, incident: Incident) -> None:
         """That a card which mentioned nobody now stands for a degraded backend."""
         if incident.condition is Condition.DEGRADED and incident.owner and not incident.severe:
             self.reply(session, incident, "owner", layout.for_the_owner(incident))
 
-    def reply(self, session: Session, incident: Incident, name: str, message: Message) -> None:
+    def reply(
+        self,
+        session: Session,
+        incident: Incident,
+        name: str,
+        message: Message,
+        is_page: bool = False,
+    ) -> None:
         key, can_wait = f"{incident.key}:{name}", _can_wait(incident)
-        self._outbox.put(session, key, message, under=incident.key, can_wait=can_wait)
+        self._outbox.put(
+            session, key, message, under=incident.key, can_wait=can_wait, is_page=is_page
+        )
 
     def withdraw_buttons(self, session: Session, incident: Incident, kind: str) -> None:
         """From the replies of one kind, whose words stay."""

@@ -13,7 +13,7 @@ from core.messages import Bullets, Button, Buttons, Message, Note, Paragraph, Pa
 from core.migrations import NewerSchema
 from core.operations import ledger
 from core.operations.started import Started
-from core.outbox.outbox import store_buttons
+from core.outbox.buttons import store_buttons
 from core.slack.blocks import Block
 from core.units import now
 from deploy.observer import Observation

@@ -10,7 +10,7 @@ from core.database import OUTAGES
 from core.messages import Buttons, Message
 from core.migrations import NewerSchema
 from core.origin import Address
-from core.outbox.outbox import store_buttons
+from core.outbox.buttons import store_buttons
 from core.runtime import Core
 from core.slack.blocks import classic, payload
 from core.slack.client import Slack, SlackError

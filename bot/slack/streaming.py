@@ -14,7 +14,7 @@ from bot.slack.unfinished import OpenAnswers
 from core.columns import new_id
 from core.messages import Message, Part, Prose, Tone
 from core.origin import Address
-from core.outbox.outbox import store_buttons
+from core.outbox.buttons import store_buttons
 from core.runtime import Core
 from core.slack.blocks import payload
 from core.slack.client import Slack, SlackError

@@ -2,18 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, and_, case, delete, func, or_, select, update
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from core.database import Database, after_commit, insert, lock
+from core.database import Database, after_commit, lock
 from core.messages import Message, Note
 from core.origin import Address
+from core.outbox.buttons import store_buttons
 from core.outbox.courier import LASTING, Courier
+from core.outbox.order import in_its_turn, may_go
 from core.outbox.pager import Pager
 from core.outbox.retries import (
     GIVE_UP_AFTER,
@@ -22,10 +24,9 @@ from core.outbox.retries import (
     LOOK_SECONDS,
     backoff,
 )
-from core.outbox.tables import Posting, StoredButton
+from core.outbox.tables import Posting
 from core.pagerduty import PagerDuty
 from core.settings.general import AccessTable, TimingTable
-from core.slack.blocks import button_id
 from core.slack.client import Slack, SlackError
 from core.units import now
 
@@ -37,11 +38,6 @@ REPLIES_GIVE_WAY = timedelta(seconds=1.5)
 OTHERS_GIVE_WAY = timedelta(seconds=2)
 CLOSING_SECONDS = 1
 MOST_COPIES = 10
-# Only messages in one queue wait for each other: a thread's new posts, which must keep their order.
-_QUEUE = case(
-    (Posting.ts.is_(None), func.coalesce(Posting.parent_key, Posting.key)),
-    else_="edit:" + Posting.key,
-)
 
 
 class Outbox:
@@ -57,7 +53,7 @@ class Outbox:
         self._slack = slack
         self._responders = access.on_call or access.operators
         self._courier = Courier(slack) if slack else None
-        self._pager = Pager(database, pagerduty, timing, self._reply) if pagerduty else None
+        self._pager = Pager(database, pagerduty, timing, self._page) if pagerduty else None
         self._timing = timing
         self._changed = asyncio.Event()
         self._deliveries: dict[asyncio.Task[None], str] = {}
@@ -72,6 +68,7 @@ class Outbox:
         under: str | None = None,
         pause: timedelta = timedelta(0),
         can_wait: bool = False,
+        is_page: bool = False,
     ) -> None:
         """Posts a message at an address or `under` another's key, or edits the one with this key.
 
@@ -85,7 +82,8 @@ class Outbox:
             parent = session.get(Posting, under) if under else None
             address = parent.address if parent else to or Address()
             posting = Posting(key=key, address=address, revision=0, created_at=now())
-            posting.parent_key, posting.can_wait = parent.key if parent else None, can_wait
+            posting.parent_key = parent.key if parent else None
+            posting.can_wait, posting.is_page = can_wait, is_page
             session.add(posting)
         elif posting.message == message:
             return
@@ -109,7 +107,7 @@ class Outbox:
         await self.deliver(key)
 
     async def deliver(self, key: str) -> None:
-        """Sends the message if it is due and nobody else is sending it. Slack's faults are kept."""
+        """Sends the message if it may go now. Slack's faults are kept."""
         if self._courier is None:
             return
         # Cut off with its caller, it would leave a claim that holds the message until a takeover.
@@ -129,21 +127,27 @@ class Outbox:
         )
 
     async def flush(self) -> None:
-        """Delivers what is due: queues side by side, and each queue in order."""
-        queues = map(self._deliver_in_order, (await self._due()).values())
-        await asyncio.gather(*queues, *([self._pager.flush()] if self._pager else []))
+        """Tries up to a batch of messages once each, with those that were waiting for them."""
+
+        async def post() -> None:
+            tried: list[str] = []
+            while keys := await self._due(but=tried):
+                await asyncio.gather(*map(self.deliver, keys))
+                tried += keys
+
+        await asyncio.gather(post(), *([self._pager.flush()] if self._pager else []))
 
     async def keep_flushing(self) -> None:
-        """As `flush`, but without waiting for one queue before looking for the next."""
+        """As `flush`, but without waiting for one message before looking for the next."""
         busy: set[str] = set()
 
-        async def work_off(queue: str, keys: list[str]) -> None:
+        async def work_off(key: str) -> None:
             try:
-                await self._deliver_in_order(keys)
+                await self.deliver(key)
                 self._changed.set()
             except Exception:
-                log.exception("Could not deliver messages")
-            busy.remove(queue)
+                log.exception("Could not deliver a message")
+            busy.remove(key)
 
         async with asyncio.TaskGroup() as tasks:
             if self._pager:
@@ -151,9 +155,9 @@ class Outbox:
             while True:
                 self._changed.clear()
                 try:
-                    for queue, keys in (await self._due(busy)).items():
-                        busy.add(queue)
-                        tasks.create_task(work_off(queue, keys))
+                    for key in await self._due(but=busy):
+                        busy.add(key)
+                        tasks.create_task(work_off(key))
                 except Exception:
                     log.exception("Could not look for messages to deliver")
                 with suppress(TimeoutError):
@@ -166,22 +170,15 @@ class Outbox:
             async with asyncio.timeout(CLOSING_SECONDS):
                 await asyncio.gather(*self._deliveries, return_exceptions=True)
 
-    def _reply(self, session: Session, key: str, message: Message, under: str) -> None:
-        self.put(session, key, message, under=under)
+    def _page(self, session: Session, key: str, message: Message, under: str) -> None:
+        self.put(session, key, message, under=under, is_page=True)
 
-    async def _due(self, busy: Collection[str] = ()) -> dict[str, list[str]]:
+    async def _due(self, but: Collection[str]) -> Sequence[str]:
         if self._courier is None:
-            return {}
-        due = select(_QUEUE, Posting.key).where(_is_free_and_due(), _QUEUE.not_in(list(busy)))
-        query = due.order_by(Posting.can_wait, Posting.created_at).limit(BATCH - len(busy))
-        queues: dict[str, list[str]] = {}
-        for queue, key in await self._database.read(lambda s: s.execute(query).all()):
-            queues.setdefault(queue, []).append(key)
-        return queues
-
-    async def _deliver_in_order(self, keys: list[str]) -> None:
-        for key in keys:
-            await self.deliver(key)
+            return []
+        due = select(Posting.key).where(may_go(self._timing.takeover), Posting.key.not_in([*but]))
+        query = due.order_by(Posting.can_wait, Posting.created_at).limit(BATCH - len(but))
+        return await self._database.read(lambda session: session.scalars(query).all())
 
     async def _deliver(self, courier: Courier, key: str) -> None:
         while posting := await self._database.write(lambda session: self._claim(session, key)):
@@ -219,21 +216,20 @@ class Outbox:
             for user in sorted(set(people))[:MOST_COPIES]:
                 under = refused.parent_key and f"copy:{user}:{refused.parent_key}"
                 to = Address(user, user=user)
-                self.put(session, f"copy:{user}:{refused.key}", copy, to, under=under)
+                key = f"copy:{user}:{refused.key}"
+                self.put(session, key, copy, to, under=under, is_page=refused.is_page)
 
         await self._database.write(store)
         return refusal
 
     def _claim(self, session: Session, key: str) -> Posting | None:
         lock(session, f"posting:{key}")
-        posting = session.scalar(select(Posting).where(Posting.key == key, _is_free_and_due()))
+        this = select(Posting).where(Posting.key == key)
+        posting = session.scalar(this.where(may_go(self._timing.takeover)))
         if posting is None:
             return None
         if posting.parent_key and posting.ts is None:
             parent = session.get(Posting, posting.parent_key)
-            if parent and parent.ts is None and parent.due_at:
-                posting.due_at = max(parent.due_at, now() + timedelta(seconds=LOOK_SECONDS))
-                return None
             if parent and parent.ts:
                 posting.channel, posting.thread_ts = parent.channel, parent.thread_ts or parent.ts
         if posting.channel is None:
@@ -251,9 +247,9 @@ class Outbox:
             "files_sent": sent.files_sent,
             "claimed_until": None,
         }
+        retry_at = self._next_try(sent, error) if error else None
         if error:
             log.warning("Slack did not take message %s: %s", sent.key, error.code)
-            values["due_at"] = self._next_try(sent, error)
             if sent.ts is None and not error.may_have_acted:
                 # It was surely not posted, so this is no reason to search the history.
                 values["attempts"] = sent.attempts - 1
@@ -269,13 +265,16 @@ class Outbox:
                 # Another sender has taken over, and our late edit may have covered its newer one.
                 session.execute(this.values(due_at=now(), revision=Posting.revision + 1))
                 return True
-            if not error and revision == sent.revision:
+            has_changed = bool(revision != sent.revision)
+            if retry_at:
+                due_at = retry_at if sent.ts else in_its_turn(session, sent.key, retry_at)
+                session.execute(this.values(due_at=due_at))
+            elif not has_changed:
                 session.execute(this.values(due_at=None))
-            if error and values["due_at"] is None and revision != sent.revision:
+            elif error:
                 session.execute(this.values(due_at=now()))
-            if sent.ts:
-                self._release_replies(session, sent.key)
-            return bool(revision != sent.revision)
+            after_commit(session, self._changed.set)  # Replies may be waiting for this one.
+            return has_changed
 
         return await self._database.write(write)
 
@@ -296,36 +295,6 @@ class Outbox:
         due: datetime = now() + wait
         return due
 
-    def _release_replies(self, session: Session, key: str) -> None:
-        untried = Posting.parent_key == key, Posting.ts.is_(None), Posting.attempts == 0
-        waiting = update(Posting).where(*untried, Posting.due_at.is_not(None))
-        if session.scalars(waiting.values(due_at=now()).returning(Posting.key)).all():
-            after_commit(session, self._changed.set)
-
-
-def store_buttons(session: Session, message: Message) -> None:
-    buttons = {button_id(button): button for button in message.buttons()}
-    if not buttons:
-        return
-    # Most messages offer the same few buttons, which need no write, and no lock, each time.
-    is_fresh = StoredButton.id.in_(buttons), StoredButton.offered_at > now() - timedelta(days=1)
-    new = sorted(buttons.keys() - session.scalars(select(StoredButton.id).where(*is_fresh)))
-    rows = [
-        {"id": each, "command": buttons[each].command, "arguments": dict(buttons[each].arguments)}
-        for each in new
-    ]
-    if rows:
-        offered = {"offered_at": now()}
-        upsert = insert(session, StoredButton).values([row | offered for row in rows])
-        session.execute(upsert.on_conflict_do_update(index_elements=["id"], set_=offered))
-
-
-def prune_buttons(session: Session, cutoff: datetime) -> None:
-    """Keeps every button that a message has offered since then."""
-    session.execute(
-        delete(StoredButton).where(StoredButton.offered_at < cutoff - timedelta(days=1))
-    )
-
 
 def _next_delivery(posting: Posting, pause: timedelta) -> datetime:
     is_backing_off = posting.attempts and posting.claimed_until is None
@@ -334,9 +303,3 @@ def _next_delivery(posting: Posting, pause: timedelta) -> datetime:
     last = now() if posting.claimed_until else posting.sent_at
     due = last + pause if last else now()
     return min(due, posting.due_at or due)
-
-
-def _is_free_and_due() -> ColumnElement[bool]:
-    moment = now()
-    is_free = or_(Posting.claimed_until.is_(None), Posting.claimed_until <= moment)
-    return and_(Posting.due_at <= moment, is_free)

@@ -30,6 +30,8 @@ class Posting(Base):
     sent_at: Mapped[datetime | None]
     # It gives way to other messages when Slack throttles.
     can_wait: Mapped[bool] = mapped_column(default=False)
+    # It waits for no other reply in its thread.
+    is_page: Mapped[bool] = mapped_column(default=False)
     files_sent: Mapped[bool] = mapped_column(default=False)
 
 

@@ -7,7 +7,8 @@ from sqlalchemy import func, select, update
 
 from core.messages import Attachment, Button, Buttons, Message
 from core.origin import Address
-from core.outbox.outbox import Outbox, prune_buttons, store_buttons
+from core.outbox import Outbox
+from core.outbox.buttons import prune_buttons, store_buttons
 from core.outbox.tables import Posting, StoredButton
 from core.runtime import Core
 from core.units import now
@@ -60,6 +61,62 @@ async def test_two_processes_send_one_message(bare_world, core):
     await other.close()
     await eventually(lambda: texts(bare_world))
     assert len(bare_world.slack.calls_to("chat.postMessage")) == 1
+
+
+@pytest.mark.config(timing={"takeover": "1h"})  # Or the stalled call is cut off within seconds.
+async def test_a_reply_that_one_process_is_sending_holds_back_anothers_but_no_page(bare_world):
+    slack = bare_world.slack
+    one, other = [await Core.open(bare_world.settings()) for _ in range(2)]
+    await one.outbox.send("card", Message("card"), CHANNEL)
+    slack.faults.add("chat.postMessage", "stall", times=1)
+    slow = asyncio.create_task(one.outbox.send("fix", Message("Restarting"), under="card"))
+    await eventually(lambda: not slack.faults.active)
+
+    await other.outbox.send("end", Message("Resolved"), under="card")
+    await other.database.write(
+        lambda s: other.outbox.put(s, "page", Message("page"), under="card", is_page=True)
+    )
+    await other.outbox.flush()
+    assert texts(bare_world) == ["card", "page"]
+
+    slack.faults.clear()
+    await slow
+    await other.outbox.flush()
+    await asyncio.gather(one.close(), other.close())
+    assert texts(bare_world) == ["card", "page", "Restarting", "Resolved"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "failures", "order"),
+    [
+        pytest.param("html_500", [(0, "first")], "first second", id="a passing fault"),
+        pytest.param("error", [(0, "first"), (40, "first")], "second first", id="a stuck reply"),
+        pytest.param(
+            "html_500",
+            [(0, "first"), (40, "first"), (55, "first"), (56, "second")],
+            "first second",
+            id="an outage",
+        ),
+    ],
+)
+@pytest.mark.config(timing={"takeover": "30s", "poll": "5s"})
+async def test_only_a_reply_that_alone_keeps_failing_is_passed(bare_world, fault, failures, order):
+    core, began = await Core.open(bare_world.settings()), now()
+    await core.outbox.send("card", Message("card"), CHANNEL)
+    bare_world.slack.faults.add(
+        "chat.postMessage", fault, times=len(failures), error="invalid_arguments"
+    )
+    with time_machine.travel(began, tick=False) as clock:
+        for seconds, key in failures:
+            clock.move_to(began + timedelta(seconds=seconds))
+            await core.outbox.send(key, Message(key), under="card")
+        clock.shift(1)
+        await core.outbox.send("second", Message("second"), under="card")
+        for _ in range(10):
+            clock.shift(5)
+            await core.outbox.flush()
+    await core.close()
+    assert texts(bare_world) == ["card", *order.split()]
 
 
 async def test_paused_edits_are_merged_until_an_urgent_one(bare_world, core):
