@@ -27,8 +27,8 @@ from handlers.services import Services
 from handlers.startup import open_services
 
 log = logging.getLogger(__name__)
-# Cloud Run kills the process 10 s after SIGTERM. These waits and Outbox.close must fit in it.
-ACKS_SECONDS, FINISH_SECONDS, APOLOGY_SECONDS, FLUSH_SECONDS = 2.5, 4, 1.5, 0.5
+# Of `[timing] shutdown`, in which Outbox.close must fit too.
+ACKS_SHARE, FINISH_SHARE, APOLOGY_SHARE, FLUSH_SHARE = 0.25, 0.4, 0.15, 0.05
 TRIES_AT_START, FIRST_LINK_SECONDS = 4, 5
 
 
@@ -120,9 +120,10 @@ async def _in_background(
 
 
 async def _drain(door: SlackDoor, services: Services) -> None:
-    await door.finish(FINISH_SECONDS, APOLOGY_SECONDS)
+    seconds = services.core.settings.timing.shutdown.total_seconds()
+    await door.finish(seconds * FINISH_SHARE, seconds * APOLOGY_SHARE)
     with suppress(Exception):
-        await asyncio.wait_for(services.core.outbox.flush(), FLUSH_SECONDS)
+        await asyncio.wait_for(services.core.outbox.flush(), seconds * FLUSH_SHARE)
 
 
 @asynccontextmanager
@@ -141,7 +142,7 @@ async def _socket_mode(
             await asyncio.wait(connecting, timeout=FIRST_LINK_SECONDS)
             yield link
     finally:
-        await link.close_after_acks(ACKS_SECONDS)
+        await link.close_after_acks(settings.timing.shutdown.total_seconds() * ACKS_SHARE)
 
 
 @asynccontextmanager
@@ -156,7 +157,8 @@ async def _listening(door: SlackDoor, health: Health, settings: Settings) -> Asy
     # With no signing secret nothing could be verified, so there is no route to forge requests to.
     if env.slack_signing_secret:
         app.router.add_post("/slack/events", from_slack)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=ACKS_SECONDS)
+    for_acks = settings.timing.shutdown.total_seconds() * ACKS_SHARE
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=for_acks)
     await runner.setup()
     host = env.host or ("0.0.0.0" if env.k_service else "127.0.0.1")
     try:

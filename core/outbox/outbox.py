@@ -36,7 +36,8 @@ BATCH = 50
 REPLIES_GIVE_WAY = timedelta(seconds=1.5)
 # Longer than that, since a backend's page may be a reply.
 OTHERS_GIVE_WAY = timedelta(seconds=2)
-CLOSING_SECONDS = 1
+# Of `[timing] shutdown`.
+CLOSING_SHARE = 0.1
 MOST_COPIES = 10
 
 
@@ -167,7 +168,7 @@ class Outbox:
     async def close(self) -> None:
         """Gives the deliveries under way a moment to end."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(CLOSING_SECONDS):
+            async with asyncio.timeout(self._timing.shutdown.total_seconds() * CLOSING_SHARE):
                 await asyncio.gather(*self._deliveries, return_exceptions=True)
 
     def _page(self, session: Session, key: str, message: Message, under: str) -> None:

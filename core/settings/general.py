@@ -126,6 +126,11 @@ class TimingTable(SettingsTable):
     takeover: Duration = Field(
         timedelta(seconds=30), description="Silence after which another process takes over work"
     )
+    shutdown: Duration = Field(
+        timedelta(seconds=10),
+        gt=timedelta(0),
+        description="How long a process may take to stop. Cloud Run kills it after 10 s",
+    )
     patience: Duration = Field(
         timedelta(minutes=10), description="How long an operation retries a passing fault"
     )

@@ -113,19 +113,32 @@ async def test_a_window_that_only_a_refusal_reveals_skips_the_cell(server):
 
 
 async def test_each_kind_of_failure_is_counted_and_none_is_tried_again(server):
-    faults = {1: "error", 2: "refuse", 3: "drop", 4: "hold", 5: "drop at once", 6: "close"}
+    faults = {1: "error", 2: "refuse", 3: "drop", 4: "drop at once", 5: "close"}
     server.fault = faults.get
-    figures = (await measure(server, concurrency=1, timeout_s=1.5)).figures
+    figures = (await measure(server, concurrency=1)).figures
 
     assert figures["errors"] == {
         "error in mid-stream": 1,
         "HTTP 503": 1,
         "stream cut off": 1,
-        "timed out": 1,
         "connection lost": 1,
     }
     assert figures["first_error"] == "The engine died"
-    assert (figures["completed"], figures["failed"], len(server.prompts)) == (3, 5, 8)
+    assert (figures["completed"], figures["failed"], len(server.prompts)) == (4, 4, 8)
+
+
+async def test_a_request_that_times_out_is_not_tried_again_and_the_next_is_answered(server):
+    target = Target(f"{server.url}/chat/completions")
+    requests = Requests(target.request_start, "tiny", {})
+    requests.shape(16, 16)
+    server.fault = {1: "hold"}.get
+    client, loop = LoadClient(target, timeout_s=3600), asyncio.get_running_loop()
+    asking = asyncio.create_task(client.ask(requests.next()))
+    await until(lambda: server.open)
+    loop.time = lambda usual=loop.time: usual() + 3600  # Time-outs follow the loop's own clock.
+    held, following = await asking, await client.ask(requests.next())
+    client.close()
+    assert (held.failure, following.failure, len(server.prompts)) == ("timed out", None, 2)
 
 
 async def test_a_server_that_hangs_up_after_each_stream_like_llama_cpp_fails_nothing(server):

@@ -57,12 +57,11 @@ async def test_a_wrong_app_token_is_named(linked):
         await linked.start_bot()
 
 
-@pytest.mark.config(access={"operators": ["S000000SRE"]})
+@pytest.mark.config(access={"operators": ["S000000SRE"]}, timing={"shutdown": "10m"})
 async def test_a_bot_that_stops_first_sends_the_acks_that_it_owes(linked):
     await linked.start_bot()
     await eventually(lambda: linked.slack.socket_connections)
     linked.slack.faults.add("usergroups.users.list", "stall", seconds=0.3)
-    linked.slack.ack_limit = 10
     typing = asyncio.create_task(linked.member.types("/gemma deploy l4"))
     await eventually(lambda: linked.slack.calls_to("usergroups.users.list"))
     await linked.stop_bot()

@@ -180,7 +180,7 @@ async def test_files_are_not_uploaded_again_when_slack_loses_its_answer(bare_wor
 
 
 async def test_a_process_that_stops_in_mid_delivery_does_not_hold_the_message_up(bare_world):
-    bare_world.configure(timing={"takeover": "1h"})
+    bare_world.configure(timing={"takeover": "1h", "shutdown": "10m"})
     slack, leaving = bare_world.slack, await Core.open(bare_world.settings())
     slack.faults.add("chat.postMessage", "stall", times=1)
     sending = asyncio.create_task(leaving.outbox.send("card", Message("working"), CHANNEL))
@@ -197,7 +197,7 @@ async def test_a_process_that_stops_in_mid_delivery_does_not_hold_the_message_up
 
 
 async def test_a_process_can_stop_while_slack_hangs(bare_world):
-    bare_world.configure(timing={"takeover": "1h"})
+    bare_world.configure(timing={"takeover": "1h", "shutdown": "100ms"})
     slack, leaving = bare_world.slack, await Core.open(bare_world.settings())
     slack.faults.add("chat.postMessage", "stall")
     sending = asyncio.create_task(leaving.outbox.send("card", Message("working"), CHANNEL))
