@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from alerts.advice.circumstances import with_circumstances
 from alerts.advice.evidence import Investigator
 from alerts.advice.remedies import for_the_symptom, remedies, while_we_mend
-from alerts.advice.replicas import gravity, server_filters
+from alerts.advice.replicas import worst_log
 from alerts.cards.threads import Threads
 from alerts.cards.wording import safe_text
 from alerts.incidents import events, store
@@ -83,25 +83,25 @@ class Diagnoser:
         await self._wait_for_quiet(incident_id)
         incident, began, lines, unread = await self._database.write(begin)
         backend = await self._database.read(lambda s: self._backend_of(s, incident))
-        around = await self._worst_log(incident, backend, began, lines)
+        around = await self._log_around(incident, backend, began, lines)
         source = source_of(backend)
         finding = await asyncio.to_thread(self._conclude, incident, source, around, lines, unread)
         return await self._database.write(lambda session: self._report(session, incident, finding))
 
-    async def _worst_log(
+    async def _log_around(
         self, incident: Incident, backend: Backend | None, began: datetime, lines: list[LogLine]
     ) -> Surroundings:
-        """Of several servers, that of the one in the worst state."""
-        alerted = {line.key for line in lines}
-
-        def badness(around: Surroundings) -> tuple[bool, ...]:
-            finding = self._fleet.catalogue().diagnose(in_order(around.lines), source_of(backend))
-            return *gravity(finding), any(line.key in alerted for line in around.lines)
-
+        alerted, source = {line.key for line in lines}, source_of(backend)
         until = incident.last_seen + LOOK_AHEAD
         read = partial(surroundings, self._fleet.google, incident, began, until)
-        logs = await asyncio.gather(*(read(each) for _, each in server_filters(backend, began)))
-        return await asyncio.to_thread(max, logs, key=badness) if logs else await read()
+        worst = await worst_log(
+            backend,
+            began,
+            read,
+            diagnose=lambda log, _: self._fleet.catalogue().diagnose(in_order(log.lines), source),
+            wins_a_tie=lambda log: any(line.key in alerted for line in log.lines),
+        )
+        return worst[0] if worst else await read()
 
     async def _wait_for_quiet(self, incident_id: str) -> None:
         """A traceback arrives line by line, and its first line is rarely the cause."""

@@ -14,7 +14,7 @@ from alerts.advice.circumstances import with_circumstances
 from alerts.advice.evaluation import Evaluation, evaluate
 from alerts.advice.evidence import Investigator, models_advice, with_caution
 from alerts.advice.fixes import fixes_for
-from alerts.advice.replicas import gravity, of_server, server_filters
+from alerts.advice.replicas import of_server, worst_log
 from alerts.cards import advice as advice_cards
 from alerts.cards.wording import Analysis, rules_parts, safe_text
 from alerts.incidents.experience import Precedent, RunbookSection
@@ -173,20 +173,21 @@ async def diagnose(
 async def _finding(
     args: DiagnoseArgs, backend: Backend | None, fleet: Fleet
 ) -> tuple[Finding, str | None]:
-    """Of several servers, that of the one in the worst state."""
-
     def by_rules(lines: Iterable[str]) -> Finding:
         return fleet.catalogue().diagnose(lines, source_of(backend), is_whole=True)
 
     is_given = args.file or args.text or args.filter
-    findings = []
-    for server, its_own in [] if is_given else server_filters(backend, now() - args.since):
-        found = await read_logs(fleet.google, backend, its_own, args.since, ENTRIES_READ)
-        if found.lines:
-            finding = await asyncio.to_thread(by_rules, found.lines)
-            findings.append((of_server(finding, server), found.remark))
-    if findings:
-        return max(findings, key=lambda each: gravity(each[0]))
+    worst = await worst_log(
+        None if is_given else backend,
+        now() - args.since,
+        read=lambda only: read_logs(fleet.google, backend, only, args.since, ENTRIES_READ),
+        diagnose=lambda log, server: of_server(by_rules(log.lines), server),
+        wins_a_tie=lambda log: bool(log.lines),
+    )
+    if worst:
+        log, finding = worst
+        if log.lines:
+            return finding, log.remark
     lines, remark = await _lines(args, backend, fleet)
     return await asyncio.to_thread(by_rules, lines), remark
 
