@@ -65,24 +65,27 @@ class Lifecycle:
         self, ref: str | None, origin: Origin, always_asks: bool = False
     ) -> None:
         """So that a question shows the traffic as it is now, and no mending is in its way."""
-        backend = await self._fleet.find(ref)
-        await self.mending.give_way(backend)
-        if always_asks or (backend.protected and not origin.confirmed):
-            await self._observer.look_at_traffic(backend, self._seconds_to_look(origin))
+        await self._look(await self._fleet.find(ref), origin, always_asks)
 
     async def look_before_rolling(self, ref: str | None, request: R, origin: Origin) -> R:
         """Returns the request as it is to be carried out: in place, if nothing serves now."""
-
-        async def has_just_died() -> bool:
-            backend = await self._fleet.find(ref)
-            # The bot reaches its servers, or its own samples would call them down.
-            is_in_network = origin.door == "slack" and not self._fleet.is_tunnelled(backend)
-            return rolling.is_wanted(backend, request) and await rolling.has_just_died(
-                self._fleet, backend, self._seconds_to_look(origin), is_in_network
-            )
-
-        is_dead, _ = await asyncio.gather(has_just_died(), self.look_before_asking(ref, origin))
+        backend = await self._fleet.find(ref)
+        if not rolling.is_wanted(backend, request):
+            await self._look(backend, origin)
+            return request
+        # The bot reaches its servers, or its own samples would call them down.
+        is_in_network = origin.door == "slack" and not self._fleet.is_tunnelled(backend)
+        seconds = self._seconds_to_look(origin)
+        is_dead, _ = await asyncio.gather(
+            rolling.has_just_died(self._fleet, backend, seconds, is_in_network),
+            self._look(backend, origin),
+        )
         return request.model_copy(update={"in_place": True}) if is_dead else request
+
+    async def _look(self, backend: Backend, origin: Origin, always_asks: bool = False) -> None:
+        await self.mending.give_way(backend)
+        if always_asks or (backend.protected and not origin.confirmed):
+            await self._observer.look_at_traffic(backend, self._seconds_to_look(origin))
 
     def _seconds_to_look(self, origin: Origin) -> float:
         """In Slack two looks and the change have to fit inside the time for the ack."""
