@@ -1,5 +1,6 @@
 """What a log shows of the server's life: whether it started, served, was stopped or died."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from diagnosis.matching import Line
@@ -7,6 +8,20 @@ from diagnosis.matching import Line
 Fate = Literal["died", "hung", "did_not_start"]
 Phase = Literal["starting", "serving", "stopping"]
 _SIGNS_OF_LIFE = frozenset({"started", "served", "running", "progress", "request"})
+_SIGNS_OF_WORK = frozenset({"started", "progress", "generating"})
+
+
+@dataclass
+class Omen:
+    """What a sign of failure would mean, if the log ended before the server worked again."""
+
+    outlived_by: frozenset[str]
+    fate: Fate | None = None
+
+    def clear_if_outlived(self, kinds: frozenset[str]) -> None:
+        # An API server goes on answering its health checks over an engine that hangs.
+        if kinds & _SIGNS_OF_WORK or (kinds & self.outlived_by and self.fate != "hung"):
+            self.fate = None
 
 
 class Life:
@@ -26,10 +41,10 @@ class Life:
         self._exception_is_open = False
         self._ends_process = False
         self._uncaught = False
-        # What the last sign of failure would mean, if the server has not worked since.
-        self._omen: Fate | None = None
-        # The same, of the signs that are plain enough to count for any service.
-        self._last_word: Fate | None = None
+        # Any error, and giving up or being stuck. A new start takes back only the second, which
+        # may have been a helper's: after an error it is a crash loop.
+        self._weak = Omen(outlived_by=_SIGNS_OF_LIFE)
+        self._strong = Omen(outlived_by=frozenset({"served", "running", "starting"}))
         self._broke_at: int | None = None
 
     @property
@@ -49,7 +64,7 @@ class Life:
             return self._fate()
         if not is_the_end:
             return None
-        return self._last_word or (self._omen if is_model_server else None)
+        return self._strong.fate or (self._weak.fate if is_model_server else None)
 
     def take(self, kinds: frozenset[str], line: Line) -> None:
         kinds = self._infer_phase(kinds)
@@ -60,13 +75,12 @@ class Life:
         elif "stopping" in kinds and self.phase != "starting" and not self.is_dead:
             self.phase = "stopping"
         if "stuck" in kinds and "mild" not in kinds:
-            self._last_word = "hung"
+            self._strong.fate = "hung"
         if self.phase == "stopping" and "started" not in kinds:
             return
         if not self.is_dead:
             self._live(kinds)
             self._forebode(kinds)
-            self._hear_last_word(kinds)
         if "broke" in kinds:
             self._broke_at = line[0]
         elif "closing" in kinds and line[0] - 1 == self._broke_at:
@@ -98,26 +112,21 @@ class Life:
             self.exception = None
 
     def _forebode(self, kinds: frozenset[str]) -> None:
-        # An API server goes on answering its health checks over an engine that hangs.
-        is_outlived = self._omen != "hung" and kinds & _SIGNS_OF_LIFE
-        if is_outlived or kinds & {"started", "progress", "generating"}:
-            self._omen = None
+        weak, strong = self._weak, self._strong
+        weak.clear_if_outlived(kinds)
+        strong.clear_if_outlived(kinds)
+        is_grave = "mild" not in kinds and not self.in_request
         is_error = kinds & {"exception", "traceback", "frame"} or (
             "error" in kinds and self.phase == "starting"
         )
+        if "quit" in kinds and is_grave:
+            strong.fate = strong.fate or self._fate()
         if "answered" in kinds:
-            self._omen = None
-        elif "exit" in kinds or (is_error and "mild" not in kinds and not self.in_request):
-            self._omen = self._fate()
+            weak.fate = None
+        elif "exit" in kinds or (is_error and is_grave):
+            weak.fate = self._fate()
         elif "stalled" in kinds:
-            self._omen = self._omen or "hung"
-
-    def _hear_last_word(self, kinds: frozenset[str]) -> None:
-        is_outlived = self._last_word != "hung" and kinds & {"served", "running", "starting"}
-        if is_outlived or kinds & {"started", "progress", "generating"}:
-            self._last_word = None
-        if "quit" in kinds and "mild" not in kinds and not self.in_request:
-            self._last_word = self._last_word or self._fate()
+            weak.fate = weak.fate or "hung"
 
     def forget_death(self) -> None:
         """The process that ended was not the server."""
