@@ -17,11 +17,11 @@ from bench.differences import (
 from bench.runs import OUR_METHOD, USUAL_CONTEXT, BenchRun, Cell
 from bench.search import HighestRate, Limits, Trials
 from bench.summary import RunSummary
-from bench.wording import load, rate, token_price, tokens
+from bench.wording import load, rate, tokens
 from core.errors import Problem, UsageError
 from core.messages import Attachment, Bullets, Facts, Message, Note, Paragraph, Part, Table, Tone
 from core.results import Result
-from core.units import counted, latency
+from core.units import counted, latency, token_price
 
 MOST_RUNS = 6
 # Some tools count the chat template on top of the asked length.

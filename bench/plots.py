@@ -13,10 +13,10 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from bench.runs import RELIABLE, BenchRun, Cell
-from bench.wording import percent, rate, requests, token_price, tokens
+from bench.wording import percent, rate, requests, tokens
 from core.messages import Attachment
 from core.plotting import COLOURS, FAINT, INK, PALE, WIDTH_IN, drawing, png
-from core.units import latency
+from core.units import latency, token_price
 
 ROW_IN = 0.36
 COLUMNS_ACROSS = 6

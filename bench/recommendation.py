@@ -11,11 +11,11 @@ from bench.hosting import BreakEven, Hosting, break_evens, hosting_parts, hostin
 from bench.runs import BenchRun, Cell
 from bench.search import Limits
 from bench.verdict import NEARLY
-from bench.wording import load, shortfall, token_price, tokens
+from bench.wording import load, shortfall, tokens
 from core.messages import Bullets, Button, Buttons, Message, Note, Paragraph, Part, Span, Tone, code
 from core.results import Result
 from core.settings import Settings
-from core.units import counted, dollars, latency, per_hour
+from core.units import counted, dollars, latency, per_hour, token_price
 
 
 class Objective(BaseModel):

@@ -13,7 +13,7 @@ from bench.runs import OUR_METHOD, BenchRun, Cell
 from bench.search import Limits
 from bench.sweep import Sweep
 from bench.verdict import Verdict, judge
-from bench.wording import UNKNOWN, load, percent, rate, token_price, tokens
+from bench.wording import UNKNOWN, load, percent, rate, tokens
 from core.messages import (
     Attachment,
     Bullets,
@@ -33,7 +33,7 @@ from core.messages import (
 from core.operations.ledger import cancel_button
 from core.origin import Origin
 from core.results import Result
-from core.units import counted, dollars, latency, rough_duration
+from core.units import counted, dollars, latency, rough_duration, token_price
 
 MOST_TABLE_ROWS = 24
 MOST_FINDINGS = 4

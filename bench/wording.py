@@ -6,7 +6,7 @@ from math import floor
 from bench.runs import OUR_METHOD, BenchRun, Cell
 from bench.search import HighestRate, Limits
 from bench.verdict import Inversion, Verdict, WorkloadFit
-from core.units import counted, latency, per_hour
+from core.units import counted, latency, per_hour, token_price
 
 UNKNOWN = "–"
 
@@ -19,12 +19,6 @@ def rate(per_second: float | None) -> str:
     if per_second is None:
         return UNKNOWN
     return f"{per_second:.1f}" if 0 < per_second < 10 else f"{per_second:,.0f}"
-
-
-def token_price(usd: float | None) -> str:
-    if usd is None:
-        return UNKNOWN
-    return f"${usd:.4f}" if 0 < usd < 0.01 else f"${usd:.3f}" if usd < 10 else f"${usd:,.2f}"
 
 
 def percent(share: float | None) -> str:

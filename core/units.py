@@ -98,5 +98,12 @@ def per_hour(amount: float | None) -> str:
     return "price unknown" if amount is None else f"{dollars(amount)}/h"
 
 
+def token_price(usd: float | None) -> str:
+    """Of a million tokens, which can cost less than a cent."""
+    if usd is None:
+        return "–"
+    return f"${usd:.4f}" if 0 < usd < 0.01 else f"${usd:.3f}" if usd < 1 else dollars(usd)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -3,9 +3,9 @@
 from bench import wording
 from bench.runs import OUR_METHOD, BenchRun, Cell
 from bench.verdict import WORKLOADS, Verdict
-from bench.wording import UNKNOWN, percent, rate, token_price, tokens
+from bench.wording import UNKNOWN, percent, rate, tokens
 from core.files import markdown_table, markdown_text
-from core.units import latency
+from core.units import latency, token_price
 
 LATENCIES = {"ttft": "TTFT", "tpot": "TPOT", "itl": "Inter-token", "e2el": "End to end"}
 STATISTICS = ("mean", "p50", "p90", "p99")

@@ -7,7 +7,7 @@ from datetime import date
 from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
-from core.units import dollars
+from core.units import token_price
 from deploy.backend import Backend
 from deploy.money.period import Period
 from deploy.money.spend import Amount, Charge, share_after, total
@@ -35,11 +35,14 @@ class UnitCost(BaseModel):
 
     def in_brief(self) -> str:
         price = self.usd_per_million_output_tokens
-        return self.tokens_in_words() + (f" · {_price(price)} per million out" if price else "")
+        cost = f" · {token_price(price)} per million out" if price else ""
+        return self.tokens_in_words() + cost
 
     def price_in_words(self) -> str:
         both, output = self.usd_per_million_tokens, self.usd_per_million_output_tokens
-        return f"{_price(both)} in and out, or {_price(output)} out" if both and output else ""
+        if not (both and output):
+            return ""
+        return f"{token_price(both)} in and out, or {token_price(output)} out"
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,3 @@ class Served:
 
 def _rounded(count: int) -> str:
     return f"{count / MILLION:,.1f}M" if count >= MILLION else f"{count:,}"
-
-
-def _price(usd: float) -> str:
-    return dollars(usd) if usd >= 0.1 else f"${usd:.3f}"
