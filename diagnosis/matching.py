@@ -19,6 +19,8 @@ _KINDS: dict[str, list[str]] = tomllib.loads(
     Path(__file__).with_name("lines.toml").read_text(encoding="utf-8")
 )
 _MODEL_SERVER = compile_pattern("|".join(_KINDS.pop("model_server")))
+_GAVE_UP = compile_pattern("|".join(_KINDS.pop("gave_up")))
+_SURVIVED = compile_pattern("|".join(_KINDS.pop("survived")))
 
 # These only qualify what else a line says; alone they change nothing.
 _QUALIFIERS = frozenset({"unless", "ignored", "user_text", "mild", "grave", "retried", "harmless"})
@@ -167,6 +169,12 @@ class Matcher:
 
 def speaks_of_a_model_server(lines: Sequence[str]) -> bool:
     return bool(_MODEL_SERVER.search("\n".join(lines).encode(errors="replace")))
+
+
+def has_given_up(lines: Sequence[str]) -> bool:
+    """Whether a server that is starting says that it never will."""
+    encoded = (line.encode(errors="replace") for line in lines)
+    return any(_GAVE_UP.search(line) and not _SURVIVED.search(line) for line in encoded)
 
 
 def _meanings(line: str, match: Reader) -> Sequence[LineMeaning]:

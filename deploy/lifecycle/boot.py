@@ -19,7 +19,7 @@ from deploy.lifecycle.routing import publish
 from deploy.log_source import source_for
 from deploy.planning.plan import DOWNLOADS_AT_EACH_START
 from deploy.tunnel import uses_tunnel
-from diagnosis import UNKNOWN
+from diagnosis import UNKNOWN, has_given_up
 from diagnosis.logtext import entry_lines
 from serving.server import ServerError, Unreachable
 
@@ -38,14 +38,6 @@ STAGES = (
     ("compiling", r"Model loading took|Init model \||torch\.compile|Precompile|Capturing CUDA"),
     ("opening the port", r"init engine \(|Starting vLLM server"),
 )
-# Said only when the process is on its way out.
-_GAVE_UP = re.compile(
-    r"EngineCore failed to start|Engine core initialization failed|WorkerProc failed to start"
-    r"|gemma-ops: gave up|vllm(?: serve)?: error:|unrecognized arguments"
-    r"|Application startup failed|Container called exit\([1-9]|Memory limit of .* exceeded"
-    r"|validation errors? for \w+Config"
-)
-_WARNING = re.compile(r"\bWARNING \d\d-\d\d ")
 _EXCEPTION = re.compile(r"\w(?:Error|Exception): \S")
 
 
@@ -114,14 +106,14 @@ async def left_failed(job: Job, failure: Problem) -> Problem:
     return failure.reworded(failure.message, *parts)
 
 
+def reason_of(problem: Problem) -> str:
+    """For a backend that serves again, of which "did not come up" would mislead."""
+    return problem.reason if isinstance(problem, BootFailed) else problem.message
+
+
 def stage_of(lines: Sequence[str]) -> str | None:
     text = "\n".join(lines)
     return next((name for name, sign in reversed(STAGES) if re.search(sign, text)), None)
-
-
-def has_given_up(lines: Sequence[str]) -> bool:
-    """vLLM warns of errors that it goes on to survive."""
-    return any(_GAVE_UP.search(line) and not _WARNING.search(line) for line in lines)
 
 
 class _Boot:

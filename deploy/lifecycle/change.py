@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from typing import Self
 
 from core.errors import Cancelled, Problem
-from core.messages import Facts, Note, Paragraph
+from core.messages import Facts, Note, Paragraph, Part
 from core.units import now
 from deploy import cards
 from deploy.backend import Backend
 from deploy.contract import NextRegion, NextZone, Order, Phase, ServerStatus
-from deploy.lifecycle.boot import Booted, BootFailed, boot, describe, left_failed
+from deploy.lifecycle.boot import Booted, BootFailed, boot, describe, left_failed, reason_of
 from deploy.lifecycle.job import Job
 from deploy.lifecycle.routing import drain, give_traffic, try_to_publish
 from deploy.lifecycle.weights import with_settled_weights
@@ -24,6 +25,11 @@ DOWN = (Phase.STOPPED, Phase.STOPPING)
 
 class RolledBack(Problem):
     code = "rolled_back"
+
+    @classmethod
+    def after(cls, problem: Problem, name: str, *evidence: Part) -> Self:
+        title = f"Rolled back: {name} serves with its former settings. {reason_of(problem)}"
+        return cls(title, *evidence)
 
 
 async def stop(job: Job) -> cards.Outcome:
@@ -243,9 +249,7 @@ async def _roll_back(touched: Sequence[Job], problem: Problem, changes: str) -> 
     await describe(job, booted, "")
     if isinstance(problem, Cancelled):
         return Cancelled(problem.message, Paragraph("It serves with its former settings again."))
-    reason = problem.reason if isinstance(problem, BootFailed) else problem.message
-    message = f"Rolled back: {job.name} serves with its former settings. {reason}"
-    return RolledBack(message, *problem.parts, tried)
+    return RolledBack.after(problem, job.name, *problem.parts, tried)
 
 
 async def _left_down(job: Job, problem: Problem) -> Problem:

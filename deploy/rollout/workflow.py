@@ -8,7 +8,7 @@ from core.messages import Button, Buttons, Note, Paragraph, Part, Tone
 from core.units import counted, rough_duration
 from deploy import cards
 from deploy.backend import Backend
-from deploy.lifecycle.boot import BootFailed, describe
+from deploy.lifecycle.boot import describe, reason_of
 from deploy.lifecycle.change import RolledBack, settle_new_weights
 from deploy.lifecycle.job import Job
 from deploy.lifecycle.placement import LeftBehind
@@ -163,7 +163,7 @@ class Rollout:
         job = self._job
         evidence = [*problem.parts, *self._report.parts(), *self._changed("Tried")]
         job.cancellable, job.doing, job.history[:] = False, "Rolling back", evidence
-        reason = problem.reason if isinstance(problem, BootFailed) else problem.message
+        reason = reason_of(problem)
         failures = []
         for step in (self._canary.take_back, self._canary.close):
             try:
@@ -184,8 +184,7 @@ class Rollout:
             evidence.append(Buttons([await self._again("Roll it out anyway", even_if_worse=True)]))
         if self._plan.command == "rollback":
             return RolledBack(f"{job.name} keeps the settings that it has. {reason}", *evidence)
-        title = f"Rolled back: {job.name} serves with its former settings. {reason}"
-        return RolledBack(title, *evidence)
+        return RolledBack.after(problem, job.name, *evidence)
 
     async def _asking_for_an_outage(self, why: str, problem: Problem) -> Problem:
         backend, _ = await self._job.read()

@@ -3,8 +3,9 @@ from datetime import timedelta
 import pytest
 
 from deploy.contract import NextZone, UnknownCloudError, Unsupported
-from deploy.lifecycle.boot import has_given_up, stage_of
+from deploy.lifecycle.boot import stage_of
 from deploy.lifecycle.search import Search
+from diagnosis import has_given_up
 
 ZONES = ["us-central1-a", "us-central1-b", "us-east4-a", "us-east4-c"]
 HOUR = timedelta(hours=1)
