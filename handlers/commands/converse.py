@@ -26,7 +26,7 @@ from deploy.backend import Backend
 from diagnosis.logtext import split_log
 from handlers.answering import KeptAnswer, ScreenedSink, room_in, stream_answer
 from handlers.call import AnswerSink, Call
-from handlers.commands.experience import add_note
+from handlers.commands.note import add_note
 from handlers.declaration import Args, Form, Role, command, commands
 from handlers.guidance.next_steps import storable
 from handlers.guidance.viewer import Viewer, form_button
