@@ -27,10 +27,7 @@ from deploy.lifecycle.placement import unplaced
 from deploy.money import budget
 from deploy.observer import Observer
 from deploy.planning.prices import price_of_all
-from deploy.planning.request import (
-    PlaceOptions,
-    run_limit,
-)
+from deploy.planning.request import PlaceOptions, run_limit
 from deploy.rates import price_in_place
 from deploy.server import Server
 from deploy.spec import Spec, State
@@ -165,7 +162,7 @@ class Starter:
         is_failed_try = operation.kind == "recovery" and operation.state != "done"
         if is_failed_try:
             recovery.after_a_try(session, self._core, backend, operation, outcome)
-        evidence = [part for part in outcome.parts if is_failed_try]
+        evidence = outcome.parts if is_failed_try else ()
         was_called_off = operation.state == "cancelled" and operation.cancelled_by != BOT
         if was_called_off and operation.kind in STARTING_UP and backend.server.is_down:
             backend.rest()  # Or its schedule would try again at once.
