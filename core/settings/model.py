@@ -46,7 +46,7 @@ class Variables(SettingsTable):
         "https://events.pagerduty.com", description="In the EU: https://events.eu.pagerduty.com"
     )
     google_api_url: HttpUrl | None = Field(
-        None, description="One base URL for all calls, then anonymous, to Google and Hugging Face"
+        None, description="A stand-in for Google and Hugging Face. Calls to it are anonymous"
     )
     gemma_ops_server_url: str = Field(
         "http://{ip}:{port}",

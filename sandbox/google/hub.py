@@ -21,6 +21,7 @@ class HuggingFace:
         app.router.add_get("/{owner}/{name}/resolve/{commit}/{file}", self._download)
 
     async def _describe(self, request: web.Request) -> web.Response:
+        _refuse_a_token(request)
         if self._faults.take_fault("hub.describe"):
             raise web.HTTPTooManyRequests
         model = "{owner}/{name}".format_map(request.match_info)
@@ -34,6 +35,7 @@ class HuggingFace:
         return web.json_response({"id": model, "sha": commit, "siblings": files})
 
     async def _download(self, request: web.Request) -> web.Response:
+        _refuse_a_token(request)
         name = request.match_info["file"]
         if name not in _FILES:
             raise web.HTTPNotFound
@@ -46,3 +48,9 @@ class HuggingFace:
         if fault:
             raise web.HTTPTooManyRequests
         return web.Response(body=_FILES[name])
+
+
+def _refuse_a_token(request: web.Request) -> None:
+    """It has issued none, so one that arrives was meant for the real hub."""
+    if "Authorization" in request.headers:
+        raise web.HTTPUnauthorized

@@ -4,11 +4,15 @@ import pytest
 
 from tests.deploy.stories import calls, says
 
-BUCKET = "team-gemma-ops-weights"
+BUCKET, TOKEN = "team-gemma-ops-weights", "hf_" + "a" * 34
 pytestmark = pytest.mark.config(cloud={"bucket": BUCKET})
 
 
-async def test_the_weights_are_copied_once_through_refusals_and_a_broken_download(world):
+async def test_the_weights_are_copied_once_with_no_token_through_refusals_and_a_broken_download(
+    world, monkeypatch
+):
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    await world.services.google.secrets.store("hf-token", TOKEN)
     faults = world.cloud.faults
     faults.hub_limits_cloud_run = True
     faults.fail_calls("hub.describe", 429)
