@@ -99,7 +99,7 @@ def effect_in_words(
     if plan is None:
         return in_place_in_words(backend)
     price = per_hour(spare_price(spec, settings))
-    spare = f"No request is dropped: one more server runs meanwhile, at {price}."
+    spare = f"No request is dropped: {backend.platform.words.spare} runs meanwhile, at {price}."
     if spec == backend.spec:
         return spare
     verdict = "is taken back if it is worse" if plan.is_strict else "stays even if it is worse"

@@ -44,6 +44,8 @@ class Wording:
     # A row of `quota`, around the chip's name.
     chip: str = "{}"
     place: str = "Zone"
+    # What a rollout adds.
+    spare: str = "one more server"
 
 
 @dataclass(frozen=True)

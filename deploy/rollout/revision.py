@@ -23,7 +23,7 @@ class RevisionCanary:
         since, self._order = await job.clock(), await job.order("change")
         await job.run.step(self._revisions.configure, self._order, self._order.generation)
         booted = await boot(job, self._order, since, in_place=True)
-        self._report.note("Started a new revision")
+        self._report.note(f"Started a new revision, with {job.platform.words.spare}")
         return booted
 
     async def new(self) -> ModelServer:

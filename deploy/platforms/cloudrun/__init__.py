@@ -87,6 +87,7 @@ PLATFORM = CloudRunPlatform(
         hand_made="Start, restart, update and resize make a new revision with our settings.",
         stopped="It costs nothing, and refuses requests.",
         place="Region",
+        spare="one instance over --max-instances",
         chip="Cloud Run {}",
     ),
     log_filter=log_filter,

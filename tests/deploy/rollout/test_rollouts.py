@@ -5,7 +5,9 @@ import aiohttp
 import pytest
 
 from core.errors import Problem
+from core.units import per_hour
 from deploy.google.labels import GENERATION
+from deploy.planning.prices import running_price
 from sandbox.engine.controls import Defect
 from sandbox.slack import ON_CALL
 from serving import chat
@@ -296,6 +298,19 @@ async def test_the_added_server_must_fit_the_limit(world):
 
     assert "One more server for a rollout" in card.text
     assert (await world.json("restart l4 --in-place --yes"))["state"] == "ready"
+
+
+@pytest.mark.config(money={"max_usd_per_hour": 3})
+async def test_the_instance_that_cloud_run_adds_is_told_and_must_fit_the_limit(world):
+    await world.deploy("cloudrun-l4 --name chat --production --max-instances 2")
+    each = per_hour(
+        running_price((await world.services.fleet.find("chat")).spec, world.settings()) / 2
+    )
+
+    question = await says(world, "restart chat", "one instance over --max-instances")
+    card = await says(world, "restart chat --yes", "pass the spending limit", button="Approve")
+
+    assert each in question.text and f"for a rollout, {each}" in card.text
 
 
 async def test_on_cloud_run_the_old_revisions_death_pages_meanwhile_and_the_new_ones_not(world):
