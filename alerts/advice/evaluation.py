@@ -17,7 +17,7 @@ from core.messages import Message, Note, Part, Table
 from core.results import Result
 from core.units import counted
 from diagnosis import UNKNOWN, Catalogue, Finding
-from diagnosis.logtext import split_log
+from diagnosis.logfiles import split_log
 
 AT_ONCE = 2
 

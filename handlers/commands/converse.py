@@ -23,7 +23,7 @@ from core.messages import Button, Buttons, Message, Part, Prose
 from core.results import Result
 from core.units import now
 from deploy.backend import Backend
-from diagnosis.logtext import split_log
+from diagnosis.logfiles import split_log
 from handlers.answering import KeptAnswer, ScreenedSink, room_in, stream_answer
 from handlers.call import AnswerSink, Call
 from handlers.commands.note import add_note

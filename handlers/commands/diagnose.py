@@ -27,7 +27,7 @@ from deploy.backend import Backend
 from deploy.fleet import Fleet
 from deploy.log_source import source_of
 from diagnosis import Fate, Finding
-from diagnosis.logtext import read_log, split_log
+from diagnosis.logfiles import read_log, split_log
 from handlers.call import Call
 from handlers.commands.logs import read_logs
 from handlers.declaration import Args, Form, Lowered, Role, command

@@ -9,7 +9,7 @@ import pytest
 from alerts.advice.prompt import Case, before_any_order, log_lines
 from alerts.advice.screen import Screen, ScreenedAnswer
 from diagnosis import Catalogue
-from diagnosis.logtext import split_log
+from diagnosis.logfiles import split_log
 from sandbox.slack import OPS
 from tests.alerts.entries import DISK_FULL, OUT_OF_MEMORY, QUICK, answer, cards, entry, push
 

@@ -24,7 +24,7 @@ FAULT = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 270.00 Mi
 DIAGNOSE = """
 import sys
 from diagnosis import Catalogue
-from diagnosis.logtext import read_log
+from diagnosis.logfiles import read_log
 print(Catalogue.load().diagnose(read_log(sys.argv[1])).cause)
 """
 CRASH = (

@@ -12,7 +12,7 @@ from pathlib import Path
 from alerts.advice.cases import read_cases
 from alerts.advice.evaluation import evaluate
 from diagnosis import UNKNOWN, Catalogue
-from diagnosis.logtext import split_log
+from diagnosis.logfiles import split_log
 
 UNSEEN = sorted(Path(__file__).parent.parent.glob("cases/held-out/*.jsonl"))
 LEAST_RIGHT, MOST_WRONG, LEAST_FIXED = 0.85, 0.05, 0.65

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from core.errors import Problem
 from core.redaction import redact
 from diagnosis import Catalogue, without_user_text
-from diagnosis.logtext import split_log
+from diagnosis.logfiles import split_log
 
 CASES = Path(__file__).parent.parent / "cases"
 OOM = "ERROR 05-04 torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 270.00 MiB."

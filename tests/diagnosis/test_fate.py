@@ -1,7 +1,7 @@
 import pytest
 
 from diagnosis import Catalogue, Source
-from diagnosis.logtext import split_log
+from diagnosis.logfiles import split_log
 
 BANNER = "INFO vLLM API server version 0.30.0"
 STARTED = "INFO:     Application startup complete."

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from core.errors import Problem
-from diagnosis.logtext import entry_lines, read_log, split_log
+from diagnosis.logfiles import read_log, split_log
+from diagnosis.logtext import entry_lines
 
 LINES = ['INFO first, "quoted" é', "  indented; line", "ERROR last"]
 TEXT = "\n".join(LINES)
