@@ -18,6 +18,7 @@ from deploy.backend import Backend
 from deploy.fleet import Fleet, locked
 from deploy.lifecycle import approvals
 from deploy.money import budget
+from deploy.money.commitment import commitment_of
 from deploy.spec import Provisioning, State
 
 ENDINGS = ("stop", "teardown")
@@ -90,13 +91,13 @@ def extend(
     if current is None:
         _allow_first_lease(session, fleet, backend, origin, length)
     # On a refusal the transaction is rolled back, so the budget can judge the backend as changed.
-    before = budget.commitment_of(backend, core.settings)
+    before = commitment_of(backend, core.settings)
     if asked and end:
         backend.extend_to(end, length)
         backend.carry_on()
     else:
         backend.keep()
-    after = budget.commitment_of(backend, core.settings)
+    after = commitment_of(backend, core.settings)
     budget.require_room(session, core, backend, before, after, origin)
     card = _card(backend, is_cut_short=end != asked)
     notices.settle(session, core, backend)

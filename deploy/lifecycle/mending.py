@@ -16,6 +16,7 @@ from deploy.lease import Reservation
 from deploy.lifecycle.search import best_first
 from deploy.lifecycle.starter import Starter, task_for
 from deploy.money import budget
+from deploy.money.commitment import commitment_of
 from deploy.planning.prices import price_of_all
 from deploy.planning.request import candidates
 from deploy.server import Duty, Server
@@ -54,7 +55,7 @@ class Mending:
             session, "recovery", backend, task_for(backend, [server]), scheduled(Address())
         )
         server.count_recovery()
-        restored = budget.commitment_of(backend, self._settings)
+        restored = commitment_of(backend, self._settings)
         budget.announce_overrun(session, self._core, backend, restored)
 
     def begin_repair(self, session: Session, backend: Backend, server: Server, why: str) -> None:

@@ -19,6 +19,7 @@ from deploy.backend import Backend
 from deploy.fleet import Fleet, locked
 from deploy.lifecycle.approvals import confirm_if_protected
 from deploy.money import budget
+from deploy.money.commitment import commitment_of
 from deploy.planning.prices import HOURS_IN_A_MONTH, stopped_price
 from deploy.rates import price_in_place
 from deploy.spec import Provisioning
@@ -69,7 +70,7 @@ def change(
     core.operations.require_idle(session, backend.id)
     confirm_if_protected(backend, origin, "Reschedule", _effect(backend, wanted))
     # On a refusal the transaction is rolled back, so the budget can judge the backend as changed.
-    before = budget.commitment_of(backend, settings)
+    before = commitment_of(backend, settings)
     if wanted:
         backend.follow(replace(wanted, margin=settings.timing.patience), settings.money.lease)
     else:
@@ -79,7 +80,7 @@ def change(
             f"Those hours leave no time to stop {backend.name} and start it again. Give fewer, "
             f"such as {EXAMPLE}, or keep it running with extend {backend.name} --keep."
         )
-    after = budget.commitment_of(backend, settings)
+    after = commitment_of(backend, settings)
     budget.require_room(session, core, backend, before, after, origin)
     notices.settle(session, core, backend)
     result = _described(session, backend, settings, former)

@@ -25,6 +25,7 @@ from deploy.lifecycle.placement import unplaced
 from deploy.lifecycle.search import best_first
 from deploy.lifecycle.starter import Starter, Work, task_for
 from deploy.money import budget
+from deploy.money.commitment import commitment_of
 from deploy.observer import Observer
 from deploy.planning.alternatives import require_fit
 from deploy.planning.options import changed
@@ -241,7 +242,7 @@ class Lifecycle:
             return self._starter.begin(session, kind, backend, task_for(backend, spec=spec), origin)
         reserved = Reservation(
             spec=spec,
-            usd_per_hour=budget.commitment_of(backend, settings).usd_per_hour,
+            usd_per_hour=commitment_of(backend, settings).usd_per_hour,
             servers=backend.replicas,
             spare_usd_per_hour=rolling.spare_price(backend.server.adapted(spec), settings) or 0,
         )

@@ -34,7 +34,7 @@ from deploy.gateway.tables import Gateway, live_gateway
 from deploy.gateway.usage import Counted
 from deploy.money import applications, others
 from deploy.money.applications import Application
-from deploy.money.budget import still_to_come
+from deploy.money.commitment import still_to_come
 from deploy.money.files import cost_files
 from deploy.money.meter import read_meters
 from deploy.money.period import Period

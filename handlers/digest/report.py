@@ -19,7 +19,7 @@ from core.units import now, per_hour, rough_duration
 from deploy.backend import Backend
 from deploy.fleet import Fleet
 from deploy.history import operation_in_words
-from deploy.money.budget import still_to_come
+from deploy.money.commitment import still_to_come
 from deploy.money.spend import charges, spent_this_month, total
 from deploy.spec import State
 from handlers.approvals import waiting_approvals

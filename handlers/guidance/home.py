@@ -27,7 +27,7 @@ from core.settings import Settings
 from core.units import dollars, now, per_hour, rough_duration
 from deploy.backend import Backend
 from deploy.fleet import Fleet, orphans
-from deploy.money.budget import still_to_come
+from deploy.money.commitment import still_to_come
 from deploy.money.spend import Amount, spent_this_month, total
 from deploy.observer import Observation
 from deploy.spec import State
