@@ -3,13 +3,11 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from pydantic import BaseModel
-
 from core.messages import Bullets, Note, Paragraph, Part, Text, bold, when
 from core.units import counted
 from deploy.gateway.tables import Gateway
 from deploy.gateway.usage import Counted, RequestCount
-from deploy.money.spend import Amount, Charge, total
+from deploy.money.spend import Amount, Charge, Share, total
 
 MOST_LINES = 10
 BASIS = (
@@ -18,20 +16,17 @@ BASIS = (
 )
 
 
-class Application(BaseModel):
-    name: str
-    requests: int = 0
-    errors: int = 0
-    # Null if any part is unknown. `known_usd` is the rest.
+class Application(Share):
     usd: float | None = 0
     known_usd: float = 0
+    requests: int = 0
+    errors: int = 0
     # Of the period's whole bill, from 0 to 1.
     share: float = 0
 
     def in_words(self) -> str:
-        cost = Amount(self.known_usd, self.usd is None).in_words()
         use = f"{counted(self.requests, 'request')}, {counted(self.errors, 'error')}"
-        return f"{use}, {cost} ({self.share:.0%} of the bill)"
+        return f"{use}, {self.amount.in_words()} ({self.share:.0%} of the bill)"
 
 
 def applications(use: Counted, found: Sequence[Charge]) -> list[Application]:
@@ -49,12 +44,11 @@ def applications(use: Counted, found: Sequence[Charge]) -> list[Application]:
             costs[app] += Amount(charge.amount.known * part, charge.amount.has_unknown)
     bill = total(charge.amount for charge in found).known
     return [
-        Application(
-            name=app,
+        Application.of(
+            app,
+            costs[app],
             requests=tallies[app].requests,
             errors=tallies[app].errors,
-            usd=costs[app].usd,
-            known_usd=round(costs[app].known, 4),
             share=round(costs[app].known / bill, 4) if bill else 0,
         )
         for app in sorted(tallies, key=lambda app: (-costs[app].known, app))

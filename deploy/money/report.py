@@ -4,9 +4,8 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
-from typing import Self
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -38,28 +37,13 @@ from deploy.money.commitment import still_to_come
 from deploy.money.files import cost_files
 from deploy.money.meter import read_meters
 from deploy.money.period import Period
-from deploy.money.spend import Amount, Charge, charges, grouped, month_of, total
+from deploy.money.spend import Amount, Charge, Share, charges, grouped, month_of, total
 from deploy.money.unit_cost import Served, UnitCost
 from deploy.planning.prices import PRICES_DATED, source_in_words
 from deploy.planning.unmanaged import Unmanaged, UnmanagedMachine, find_unmanaged
 from deploy.spec import Kind, State
 
 MOST_LINES = 10
-
-
-class Share(BaseModel):
-    name: str
-    # Null if any part is unknown. `known_usd` is the rest.
-    usd: float | None
-    known_usd: float
-
-    @classmethod
-    def of(cls, name: str, amount: Amount, **more: object) -> Self:
-        return cls(name=name, usd=amount.usd, known_usd=round(amount.known, 4), **more)
-
-    @property
-    def amount(self) -> Amount:
-        return Amount(self.known_usd, self.usd is None)
 
 
 class OwnerShare(Share):
@@ -105,7 +89,7 @@ class Cost(UnitCost, Result):
 
 
 @dataclass(frozen=True)
-class Books:
+class Spending:
     """What the database holds of a period and of today, for one team or for all."""
 
     found: list[Charge]
@@ -118,7 +102,7 @@ class Books:
     @classmethod
     def read(
         cls, session: Session, settings: Settings, period: Period, team: str | None
-    ) -> "Books":
+    ) -> "Spending":
         if team:
             _require_team(session, team)
         today, found = now().date(), charges(session, period.start, period.end)
@@ -142,33 +126,35 @@ class Books:
 async def cost(fleet: Fleet, period: Period, team: str | None, with_files: bool) -> Cost:
     settings = fleet.core.settings
     unread = await read_meters(fleet) if fleet.google.configured else []
-    books = await fleet.core.database.read(lambda s: Books.read(s, settings, period, team))
-    found, spent = books.found, total(charge.amount for charge in books.found)
+    spending = await fleet.core.database.read(lambda s: Spending.read(s, settings, period, team))
+    found, spent = spending.found, total(charge.amount for charge in spending.found)
     # The gateway's callers belong to no team, and nor do others' machines.
     unmanaged = Unmanaged() if team else await find_unmanaged(fleet.google)
     use = Counted() if team else await usage.between(fleet, period.start, period.end)
     by_application = applications.applications(use, found)
-    backends = _by_backend(books)
+    backends = _by_backend(spending)
     by_owner = grouped(found, lambda charge: charge.backend.owner)
     by_team = grouped([charge for charge in found if charge.team], lambda c: c.team or "")
     names = await _names_of(fleet, list(by_owner))
     is_this_month = (period.start, period.end) == month_of(now().date())
-    expected = spent + books.to_come if is_this_month else None
-    unit_cost = books.served.unit_cost(found)
+    expected = spent + spending.to_come if is_this_month else None
+    unit_cost = spending.served.unit_cost(found)
 
     parts: list[Part] = [
-        Facts(_facts(books, expected, unit_cost) | ({} if team else _limits(settings, expected))),
+        Facts(
+            _facts(spending, expected, unit_cost) | ({} if team else _limits(settings, expected))
+        ),
         *_listing("By backend", [(b.name, b.amount, b.use_in_words()) for b in backends]),
         *_listing("By team", [(name, amount, "") for name, amount in by_team.items() if not team]),
         *_listing("By owner", [(names[owner], amount, "") for owner, amount in by_owner.items()]),
         *applications.listing(by_application, use),
         *others.listing(unmanaged),
-        *_caveats(fleet, books.live, unread),
+        *_caveats(fleet, spending.live, unread),
     ]
     whose = f", team {team}" if team else ""
     card = Message(f"{period.label}{whose}: {spent.in_words()}, estimated", parts)
     if with_files:
-        files = await asyncio.to_thread(cost_files, found, period, books.served, names)
+        files = await asyncio.to_thread(cost_files, found, period, spending.served, names)
         card = replace(card, files=files)
     elif found:
         again = {"period": period.name, "files": True} | ({"team": team} if team else {})
@@ -178,8 +164,8 @@ async def cost(fleet: Fleet, period: Period, team: str | None, with_files: bool)
         first_day=period.first,
         last_day=period.last,
         team=team,
-        usd_per_hour=books.burn.usd,
-        today_usd=books.today.usd,
+        usd_per_hour=spending.burn.usd,
+        today_usd=spending.today.usd,
         usd=spent.usd,
         known_usd=round(spent.known, 4),
         forecast_usd=expected.usd if expected else None,
@@ -212,21 +198,21 @@ async def _names_of(fleet: Fleet, actors: Sequence[str]) -> dict[str, str]:
     return dict(zip(actors, names, strict=True))
 
 
-def _by_backend(books: Books) -> list[BackendShare]:
+def _by_backend(spending: Spending) -> list[BackendShare]:
     shares = []
-    for name, amount in grouped(books.found, lambda charge: charge.backend.name).items():
-        own = [charge for charge in books.found if charge.backend.name == name]
-        unit_cost = books.served.unit_cost(own).model_dump()
+    for name, amount in grouped(spending.found, lambda charge: charge.backend.name).items():
+        own = [charge for charge in spending.found if charge.backend.name == name]
+        unit_cost = spending.served.unit_cost(own).model_dump()
         shares.append(BackendShare.of(name, amount, team=own[-1].team, **unit_cost))
     return shares
 
 
-def _facts(books: Books, expected: Amount | None, unit_cost: UnitCost) -> dict[str, Text]:
-    varies = any(b.usd_per_hour and b.platform.sure_share(b.spec) < 1 for b in books.live)
-    at_most = "up to " if varies and not books.burn.has_unknown else ""
-    facts: dict[str, Text] = {"Burn rate": at_most + books.burn.in_words("/h")}
+def _facts(spending: Spending, expected: Amount | None, unit_cost: UnitCost) -> dict[str, Text]:
+    varies = any(b.usd_per_hour and b.platform.sure_share(b.spec) < 1 for b in spending.live)
+    at_most = "up to " if varies and not spending.burn.has_unknown else ""
+    facts: dict[str, Text] = {"Burn rate": at_most + spending.burn.in_words("/h")}
     if expected:
-        facts |= {"Today": books.today.in_words(), "By month's end": expected.in_words()}
+        facts |= {"Today": spending.today.in_words(), "By month's end": expected.in_words()}
     if unit_cost.output_tokens is not None:
         facts["Served"] = unit_cost.tokens_in_words()
     if price := unit_cost.price_in_words():

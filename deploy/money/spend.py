@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
+from typing import Self
 
+from pydantic import BaseModel
 from sqlalchemy import ColumnElement, ForeignKey, select
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
@@ -56,6 +58,21 @@ class Amount:
         if not self.has_unknown:
             return known
         return f"{known} + unknown" if round(self.known, 2) else "unknown"
+
+
+class Share(BaseModel):
+    name: str
+    # Null if any part is unknown. `known_usd` is the rest.
+    usd: float | None
+    known_usd: float
+
+    @classmethod
+    def of(cls, name: str, amount: Amount, **more: object) -> Self:
+        return cls(name=name, usd=amount.usd, known_usd=round(amount.known, 4), **more)
+
+    @property
+    def amount(self) -> Amount:
+        return Amount(self.known_usd, self.usd is None)
 
 
 @dataclass(frozen=True)
