@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from core.errors import BadSettings
+from core.errors import BadSettings, UsageError
 
 # What editors, shells and spreadsheets save. Among all code pages, a short file is often misjudged.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
@@ -32,6 +32,15 @@ def encoding_of(data: bytes) -> str:
 
 def decode(data: bytes) -> str:
     return data.decode(encoding_of(data), errors="replace")
+
+
+def read_start(path: Path, limit: int) -> bytes:
+    """Of a user's file, at most one byte over the limit, which shows that it is too large."""
+    try:
+        with path.open("rb") as stream:
+            return stream.read(limit + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {str(error.strerror).lower()}.") from None
 
 
 def read_toml(path: Path, kind: str) -> dict[str, Any]:

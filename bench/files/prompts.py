@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 
 from bench.files.spreadsheet import WORKBOOK_STARTS
 from core.errors import UsageError
-from core.files import decode
+from core.files import decode, read_start
 
 LARGEST_MB = 20
 MOST_PROMPTS = 20_000
@@ -43,11 +43,7 @@ class Prompt(BaseModel, frozen=True):
 
 
 def read_prompts(path: Path, most: int = MOST_PROMPTS) -> list[Prompt]:
-    try:
-        with path.open("rb") as stream:
-            data = stream.read((LARGEST_MB << 20) + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {str(error.strerror).lower()}.") from None
+    data = read_start(path, LARGEST_MB << 20)
     return parse_prompts(data, str(path), most)
 
 

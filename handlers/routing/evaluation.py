@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from alerts.advice.evaluation import AT_ONCE
 from core.errors import Problem, UsageError
-from core.files import LARGEST_FILE, decode
+from core.files import LARGEST_FILE, decode, read_start
 from core.messages import Bullets, Button, Message, Note, Part, Table, Text, code
 from core.redaction import redact
 from core.results import Result
@@ -141,11 +141,7 @@ def scored(attempts: Sequence[RoutingAttempt], **about: str | bool) -> RoutingSc
 
 
 def read_questions(path: Path) -> list[LabelledQuestion]:
-    try:
-        with path.open("rb") as stream:
-            data = stream.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {str(error.strerror).lower()}.") from None
+    data = read_start(path, LARGEST_FILE)
     if len(data) > LARGEST_FILE:
         raise UsageError(f"{path} is larger than 1 MB.")
     lines = [(n, line) for n, line in enumerate(decode(data).split("\n"), 1) if line.strip()]
