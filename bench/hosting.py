@@ -102,8 +102,10 @@ def hosting_parts(
         " start-up and idle time; the others bill 24 h."
     ]
     ways = {way.way for way in hosting}
-    notes += ["Spot can be taken back on 30 s notice."] * ("spot" in ways)
-    notes += ["Flex-start may queue, and ends within 7 days."] * ("flex-start" in ways)
+    if "spot" in ways:
+        notes.append("Spot can be taken back on 30 s notice.")
+    if "flex-start" in ways:
+        notes.append("Flex-start may queue, and ends within 7 days.")
     if any(way.run is None and way.way == SCALE_TO_ZERO for way in hosting):
         notes.append("* Price only: not shown to meet this objective.")
     return [*parts, Note(" ".join(notes))]

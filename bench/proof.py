@@ -18,7 +18,7 @@ TIMEOUT_SECONDS = 120
 BENCHMARK_TRIES = 3
 
 
-class Examiner:
+class RolloutProof:
     def __init__(self, core: Core) -> None:
         self._database, self._margins = core.database, core.settings.rollout
         self.schedules = [Schedule("prompts", core.settings.money.review, self._forget_deleted)]

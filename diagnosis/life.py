@@ -12,7 +12,7 @@ _SIGNS_OF_WORK = frozenset({"started", "progress", "generating"})
 
 
 @dataclass
-class Omen:
+class FailureSign:
     """What a sign of failure would mean, if the log ended before the server worked again."""
 
     outlived_by: frozenset[str]
@@ -43,8 +43,8 @@ class Life:
         self._uncaught = False
         # Any error, and giving up or being stuck. A new start takes back only the second, which
         # may have been a helper's: after an error it is a crash loop.
-        self._weak = Omen(outlived_by=_SIGNS_OF_LIFE)
-        self._strong = Omen(outlived_by=frozenset({"served", "running", "starting"}))
+        self._weak = FailureSign(outlived_by=_SIGNS_OF_LIFE)
+        self._strong = FailureSign(outlived_by=frozenset({"served", "running", "starting"}))
         self._broke_at: int | None = None
 
     @property
@@ -80,7 +80,7 @@ class Life:
             return
         if not self.is_dead:
             self._live(kinds)
-            self._forebode(kinds)
+            self._note_failure_signs(kinds)
         if "broke" in kinds:
             self._broke_at = line[0]
         elif "closing" in kinds and line[0] - 1 == self._broke_at:
@@ -111,7 +111,7 @@ class Life:
         if "started" in kinds:
             self.exception = None
 
-    def _forebode(self, kinds: frozenset[str]) -> None:
+    def _note_failure_signs(self, kinds: frozenset[str]) -> None:
         weak, strong = self._weak, self._strong
         weak.clear_if_outlived(kinds)
         strong.clear_if_outlived(kinds)

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 from alerts.advice.proposals import CommandReader
 from alerts.incidents.store import all_open
 from alerts.pipeline import Incidents
-from bench.proof import Examiner
+from bench.proof import RolloutProof
 from bench.service import Benchmarks
 from core.housekeeping import prune
 from core.runtime import Core
@@ -39,8 +39,8 @@ class Services:
         self.approvals = Approvals(core)
         self.allowance = Allowance(core.settings.ask)
         self.observer = Observer(fleet)
-        self.examiner = Examiner(core)
-        self.lifecycle = Lifecycle(fleet, self.observer, partial(roll, self.examiner))
+        self.proof = RolloutProof(core)
+        self.lifecycle = Lifecycle(fleet, self.observer, partial(roll, self.proof))
         self.adoption, self.discarding = Adoption(fleet), Discarding(fleet)
         self.upkeep = Upkeep(fleet, self.observer, self.lifecycle)
         self.gateways = Gateways(fleet)
@@ -59,7 +59,7 @@ class Services:
 
     @property
     def schedules(self) -> list[Schedule]:
-        parts = (self.approvals, self.examiner, self.upkeep, self.gateways, self.incidents)
+        parts = (self.approvals, self.proof, self.upkeep, self.gateways, self.incidents)
         every = self.settings.timing.sweep * SWEEPS_PER_PRUNE
         return [
             *(schedule for part in (*parts, self.fleet.prices) for schedule in part.schedules),

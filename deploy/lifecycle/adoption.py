@@ -164,10 +164,8 @@ class Adoption:
         session.add(backend)
 
     async def _label(self, run: Run, status: ServerStatus) -> ServerStatus:
-        backend, provider = (
-            await self._row(run),
-            PLATFORMS[status.resource.kind].provider(self._fleet.google),
-        )
+        backend = await self._row(run)
+        provider = PLATFORMS[status.resource.kind].provider(self._fleet.google)
         order = Order(
             resource=status.resource,
             spec=backend.spec,

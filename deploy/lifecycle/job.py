@@ -56,7 +56,7 @@ class Task(BaseModel):
 
 
 @dataclass
-class Course:
+class SharedState:
     """What holds for the whole operation, whichever server it has turned to."""
 
     # Off while it undoes or deletes, which must reach its end.
@@ -74,15 +74,15 @@ class Job:
         self.spec, self.doing = task.spec, doing
         # Shown under the facts, such as the zones tried so far.
         self.history: list[Part] = []
-        self.course = Course()
+        self.shared = SharedState()
 
     @property
     def cancellable(self) -> bool:
-        return self.course.is_cancellable
+        return self.shared.is_cancellable
 
     @cancellable.setter
     def cancellable(self, is_cancellable: bool) -> None:
-        self.course.is_cancellable = is_cancellable
+        self.shared.is_cancellable = is_cancellable
 
     def on(self, server_id: str, spec: Spec | None = None) -> "Job":
         """The same operation, turned to another server."""

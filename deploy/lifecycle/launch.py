@@ -42,17 +42,19 @@ async def deploy(job: Job) -> cards.Outcome:
 
 async def move(job: Job) -> cards.Outcome:
     async with _telling_the_requester(job):
-        booted = await _bring_in(job, f"{job.name} has not moved.")
+        booted = await _add_and_hand_over(job, f"{job.name} has not moved.")
         await job.edit(lambda backend, _: backend.confine_to(job.task.zone))
         title = f"{job.name} has moved to {_places(booted)}"
-        return await describe(job, booted[0], title, *await _see_off(job, title))
+        return await describe(job, booted[0], title, *await _drain_and_remove_old(job, title))
 
 
 async def replace(job: Job) -> cards.Outcome:
     """Unasked: for a replica that is lost, sick or missing, or on-demand while spot can be had."""
-    booted = await _bring_in(job, "It will be tried again.")
+    booted = await _add_and_hand_over(job, "It will be tried again.")
     title = f"{job.name} has a new server in {_places(booted)}: {job.task.reason}"
-    warnings = await (_kept(job) if job.task.keeps_leaving else _see_off(job, title))
+    warnings = await (
+        _warnings_of_kept(job) if job.task.keeps_leaving else _drain_and_remove_old(job, title)
+    )
     return await describe(job, booted[0], title, *warnings)
 
 
@@ -62,7 +64,7 @@ async def scale(job: Job) -> cards.Outcome:
     if job.task.servers:
         await job.run.step(require_project_for, "resize", job.fleet)
         async with _telling_the_requester(job):
-            booted = await _bring_in(job, f"{job.name} has the replicas that it had.")
+            booted = await _add_and_hand_over(job, f"{job.name} has the replicas that it had.")
             return await describe(job, booted[0], title)
     old = _leaving(job)
     for each in old:
@@ -83,7 +85,7 @@ async def _add_the_others(first: Job, others: Sequence[Job]) -> list[str]:
     await first.unclaim()
     placements, failures = [Placement(job) for job in others], {}
     try:
-        for stage in (Placement.get_hardware, _enlist):
+        for stage in (Placement.get_hardware, _put_in_service):
             for placement in [each for each in placements if each not in failures]:
                 try:
                     await stage(placement)
@@ -104,7 +106,7 @@ async def _add_the_others(first: Job, others: Sequence[Job]) -> list[str]:
     return [f"{have}, and keeps trying. {why}" for why in list(failures.values())[:1]]
 
 
-async def _enlist(placement: Placement) -> None:
+async def _put_in_service(placement: Placement) -> None:
     job = placement.job
     await placement.boot()
     await job.edit(Backend.come_up)
@@ -113,7 +115,7 @@ async def _enlist(placement: Placement) -> None:
     await job.unclaim()
 
 
-async def _bring_in(job: Job, if_not: str) -> list[Booted]:
+async def _add_and_hand_over(job: Job, if_not: str) -> list[Booted]:
     """Until the hand-over the old servers are not this operation's: they are watched and mended."""
     new, old = job.each(), _leaving(job)
     for each in old:
@@ -128,7 +130,7 @@ async def _bring_in(job: Job, if_not: str) -> list[Booted]:
             for each in old:
                 await each.claim()
             job.cancellable = False
-            await _lead_callers_to(new)
+            await _give_traffic_to(new)
         except Problem:
             await abandon(*new)
             raise
@@ -142,7 +144,7 @@ async def _bring_in(job: Job, if_not: str) -> list[Booted]:
     return booted
 
 
-async def _lead_callers_to(new: Sequence[Job]) -> None:
+async def _give_traffic_to(new: Sequence[Job]) -> None:
     try:
         await give_traffic(*new)
     except Problem as problem:
@@ -159,7 +161,7 @@ async def _hand_over(job: Job) -> None:
     await job.edit(hand_over)
 
 
-async def _see_off(job: Job, title: str) -> list[str]:
+async def _drain_and_remove_old(job: Job, title: str) -> list[str]:
     if not (old := _leaving(job)):
         return []
     try:
@@ -170,7 +172,7 @@ async def _see_off(job: Job, title: str) -> list[str]:
     return warnings
 
 
-async def _kept(job: Job) -> list[str]:
+async def _warnings_of_kept(job: Job) -> list[str]:
     """When the operation ends they are orphans, and each gets a notice with its button."""
     backend, _ = await job.read()
     return [
@@ -211,7 +213,7 @@ async def _telling_the_requester(job: Job) -> AsyncIterator[None]:
     """An edit notifies nobody, and nobody watches a message through hours in a queue."""
 
     async def tell(news: str, tone: Tone) -> None:
-        if job.course.has_queued:
+        if job.shared.has_queued:
             title = (mention(job.run.origin.actor), f" {news}")
             await job.run.reply("ended", Message(title, tone=tone))
 

@@ -97,7 +97,7 @@ class Placement:
             await job.run.step(job.provider.create, order, order.generation)
             is_accepted = True
             status = await job.status()
-            job.course.has_queued |= status is not None and status.phase is Phase.QUEUED
+            job.shared.has_queued |= status is not None and status.phase is Phase.QUEUED
             status = await job.run.step(_wait_for_hardware, job, order, began, search)
         except Problem as problem:
             may_exist = is_accepted or isinstance(problem, Transient)

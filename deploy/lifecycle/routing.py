@@ -111,8 +111,8 @@ async def _let_requests_finish(job: Job) -> int:
             load = read_load(await endpoint.metrics_text())
             running, ended = (load.running or 0) + (load.waiting or 0), load.requests or 0
             goal = goal or ended + running
-            if tokens != (tokens := (load.prompt_tokens, load.output_tokens)):
-                worked_at = now()
+            if (latest := (load.prompt_tokens, load.output_tokens)) != tokens:
+                worked_at, tokens = now(), latest
             is_hung = now() - worked_at > job.settings.alerts.probe_timeout
             limit = patience * DRAINING_SHARE if ended >= goal else patience
             if not running or is_hung or now() - began > limit:

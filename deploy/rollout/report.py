@@ -18,7 +18,9 @@ class RolloutReport:
         self.warnings: list[str] = []
 
     def note(self, step: str, replacing: bool = False) -> None:
-        self._steps[len(self._steps) - replacing :] = [step]
+        if replacing:
+            self._steps.pop()
+        self._steps.append(step)
         self._job.history[:] = self.parts()
 
     def add(self, measures: Sequence[Measurement]) -> None:
