@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from core.errors import UsageError
-from core.files import read_start
 
 ABOUT_AN_IMAGE = "What does this show? If it shows a failure, say what went wrong."
 LARGEST_MB = 10
@@ -20,7 +19,11 @@ SIGNATURES = {
 
 def image_part(path: Path) -> dict[str, Any]:
     """Its kind is told by its content, whatever its name says."""
-    data = read_start(path, LARGEST_MB << 20)
+    try:
+        with path.open("rb") as stream:
+            data = stream.read((LARGEST_MB << 20) + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > LARGEST_MB << 20:
         raise UsageError(f"{path} is too big: an image can be {LARGEST_MB} MB at most.")
     kind = next((k for k, start in SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
