@@ -131,9 +131,7 @@ class Recovery:
             and now() - incident.last_arrival < self._settings.alerts.calm
         ):
             self._ease(session, incident, "Keeps failing and coming back", pages=False)
-        elif incident.firing and incident.source == "monitoring":
-            return
-        else:
+        elif not (incident.firing and incident.source == "monitoring"):
             again = "answers again" if incident.condition.is_outage else "is well again"
             self._threads.resolve(session, incident, f"{incident.name} {again}")
 

@@ -90,11 +90,7 @@ class Troubles:
         if backend is None or trouble is None or self._is_a_benchmarks(session, backend, trouble):
             return None
         incident, harm = store.latest_on(session, key), harm_of(trouble.condition, backend)
-        if (
-            incident
-            and not incident.is_open
-            and _was_closed_too_soon(session, backend, incident, trouble)
-        ):
+        if incident and _was_closed_too_soon(session, backend, incident, trouble):
             self._threads.reopen(session, incident, trouble.detail)
         if incident is None or not incident.is_open:
             alert = self._alert(backend, trouble)

@@ -163,7 +163,7 @@ class Observer:
         """
         backend, server = seen.backend, seen.server
         last = await self._database.read(lambda session: latest_sample(session, server))
-        sample = _following(last, server)
+        sample = Sample.following(last, server)
         if seen.endpoint and await self._may_probe(backend):
             look = await self._look_at(seen.endpoint, server, last)
             if look.symptom is Symptom.HUNG and await is_compiling(
@@ -172,12 +172,12 @@ class Observer:
                 look = replace(look, symptom=Symptom.COMPILING)
             seen = _in_trouble(seen, look.problem) if look.problem else seen
             if seen.is_current and seen.state is not State.LOADING:
-                _record(look, sample)
+                sample.record(look)
         elif seen.endpoint and backend.scales_to_zero:
             await self._count_responses(server, last, sample)
         elif seen.is_current and _has_left_service(seen):
             said = Problem(f"Google says that it is {seen.state}. {seen.detail}".strip())
-            _record(Look(problem=said, symptom=Symptom.DEAD), sample)
+            sample.record(Look(problem=said, symptom=Symptom.DEAD))
         elif seen.is_current:
             sample.failures, sample.trouble = 0, None
         sample.at, sample.detail = now(), seen.detail
@@ -309,40 +309,9 @@ class Observer:
         return last is not None and now().timestamp() // step != last.at.timestamp() // step
 
 
-def _following(last: Sample | None, server: Server) -> Sample:
-    """What holds until a look shows otherwise."""
-    if last is None:
-        return Sample(server_id=server.id, tested_at=now(), failures=0)
-    return Sample(
-        server_id=server.id,
-        tested_at=last.tested_at,
-        served_at=last.served_at,
-        failures=last.failures,
-        failing_since=last.failing_since,
-        failed_as=last.failed_as,
-        trouble=last.trouble,
-    )
-
-
 def _has_left_service(seen: Observation) -> bool:
     """As a TPU does for repair. A server that stops or vanishes gets a state of its own."""
     return seen.server.state is State.READY and seen.state in (*STARTING, State.FAILED)
-
-
-def _record(look: Look, sample: Sample) -> None:
-    sample.load, sample.probe_ms = look.load, look.probe_ms
-    sample.tested_at = look.tested_at or sample.tested_at
-    if look.problem and look.symptom:
-        since = (sample.failures and sample.failing_since) or look.tested_at or now()
-        sample.failures += 1
-        sample.failing_since, sample.failed_as = since, look.symptom
-        found = conditions.unanswered(look.symptom, look.problem.message, sample.failures, since)
-        sample.trouble = found or sample.trouble
-    elif look.tested_at:
-        sample.served_at = look.tested_at
-        sample.failures, sample.failing_since, sample.failed_as = 0, None, None
-        if sample.trouble and conditions.ends_with_an_answer(sample.trouble):
-            sample.trouble = None
 
 
 def _in_trouble(seen: Observation, problem: Problem) -> Observation:

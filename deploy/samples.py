@@ -1,6 +1,7 @@
 """What the observer stores of each look at a server."""
 
 from datetime import datetime, timedelta
+from typing import Self
 
 from sqlalchemy import BigInteger, Index, Integer, delete, func, or_, select
 from sqlalchemy.orm import Mapped, Session, defer, mapped_column
@@ -8,7 +9,8 @@ from sqlalchemy.orm import Mapped, Session, defer, mapped_column
 from core.columns import Base, Document
 from core.settings import Settings
 from core.units import now
-from deploy.conditions import Symptom, Trouble
+from deploy.conditions import Symptom, Trouble, ends_with_an_answer, unanswered
+from deploy.probing import Look
 from deploy.server import Server
 from deploy.spec import State
 from serving.metrics import Load
@@ -39,6 +41,36 @@ class Sample(Base):
     failed_as: Mapped[Symptom | None] = mapped_column(Document(Symptom))
     # What the rules make of this look and those before it.
     trouble: Mapped[Trouble | None] = mapped_column(Document(Trouble))
+
+    @classmethod
+    def following(cls, last: Self | None, server: Server) -> Self:
+        """What holds until a look shows otherwise."""
+        if last is None:
+            return cls(server_id=server.id, tested_at=now(), failures=0)
+        return cls(
+            server_id=server.id,
+            tested_at=last.tested_at,
+            served_at=last.served_at,
+            failures=last.failures,
+            failing_since=last.failing_since,
+            failed_as=last.failed_as,
+            trouble=last.trouble,
+        )
+
+    def record(self, look: Look) -> None:
+        self.load, self.probe_ms = look.load, look.probe_ms
+        self.tested_at = look.tested_at or self.tested_at
+        if look.problem and look.symptom:
+            since = (self.failures and self.failing_since) or look.tested_at or now()
+            self.failures += 1
+            self.failing_since, self.failed_as = since, look.symptom
+            found = unanswered(look.symptom, look.problem.message, self.failures, since)
+            self.trouble = found or self.trouble
+        elif look.tested_at:
+            self.served_at = look.tested_at
+            self.failures, self.failing_since, self.failed_as = 0, None, None
+            if self.trouble and ends_with_an_answer(self.trouble):
+                self.trouble = None
 
     def is_about(self, server: Server) -> bool:
         """Whether it is of the engine that the server runs now."""

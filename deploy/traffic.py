@@ -103,15 +103,15 @@ class Traffic(BaseModel):
     def _with_tokens(self, load: Load, is_new_engine: bool, requests: int, own: int) -> Self:
         if load.prompt_tokens is None or load.output_tokens is None:
             return self._changed(new_tokens=None)
-        engine, counted = str(load.started_at or ""), Tokens(load.prompt_tokens, load.output_tokens)
-        before = self.token_counters.get(engine, Tokens() if is_new_engine else counted)
-        rise = counted if counted.output < before.output else counted.without(before)
+        engine, total = str(load.started_at or ""), Tokens(load.prompt_tokens, load.output_tokens)
+        before = self.token_counters.get(engine, Tokens() if is_new_engine else total)
+        rise = total if total.output < before.output else total.without(before)
         # A probe is answered with one token.
         is_only_probes = own > 0 and own == requests == rise.output
         probe = rise.prompt // own if is_only_probes else self.probe_tokens
         others = [item for item in self.token_counters.items() if item[0] != engine]
         return self._changed(
-            token_counters=dict([*others, (engine, counted)][-MOST_ENGINES:]),
+            token_counters=dict([*others, (engine, total)][-MOST_ENGINES:]),
             new_tokens=Tokens() if is_only_probes else rise.without(Tokens(own * probe, own)),
             probe_tokens=probe,
         )
