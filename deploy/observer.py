@@ -87,9 +87,14 @@ class Observer:
 
     async def look(self, backends: Sequence[Backend]) -> list[Observation]:
         """A fresh look for someone who waits: at the best server of each, and waking none."""
-        return await self.look_at_servers([(backend, backend.server) for backend in backends])
+        return await self._look_at_all([(backend, backend.server) for backend in backends])
 
-    async def look_at_servers(self, wanted: Sequence[tuple[Backend, Server]]) -> list[Observation]:
+    async def look_at_replicas(self, backends: Sequence[Backend]) -> dict[str, Observation]:
+        """The same at every replica and stand-in, by server id."""
+        wanted = [(b, server) for b in backends for server in b.serving + b.stand_ins]
+        return {seen.server.id: seen for seen in await self._look_at_all(wanted)}
+
+    async def _look_at_all(self, wanted: Sequence[tuple[Backend, Server]]) -> list[Observation]:
         surveys = Surveys(self._fleet, [server for _, server in wanted])
         doubts = asyncio.create_task(self._database.read(lambda s: suspects(s, self._settings)))
 

@@ -17,7 +17,6 @@ from core.outbox.buttons import store_buttons
 from core.slack.blocks import Block
 from core.units import now
 from deploy.observer import Observation
-from handlers.guidance.backends import fresh_looks
 from handlers.guidance.home import Home, Tile, read_home
 from handlers.guidance.viewer import Viewer, form_button
 from handlers.services import Services
@@ -84,7 +83,7 @@ class HomeTab:
 
         shown = await show({})
         backends = await database.read(services.fleet.all)
-        await show(await fresh_looks(services.observer, backends), shown)
+        await show(await services.observer.look_at_replicas(backends), shown)
 
     async def _publish(self, user: str, blocks: Sequence[Block]) -> None:
         (as_of,) = blocks_of(Message("", [Paragraph(["As of ", when(now())])]))

@@ -205,14 +205,13 @@ async def status(
     if call.origin.door != "slack" and not await call.read(lambda s: bot_is_live(s, silence)):
         await watch.catch_up()
     backends = [await fleet.find(args.backend)] if args.backend else await call.read(fleet.all)
-    looks, running, incidents, gateway = await asyncio.gather(
-        observer.look_at_servers([(b, s) for b in backends for s in b.serving + b.stand_ins]),
+    seen, running, incidents, gateway = await asyncio.gather(
+        observer.look_at_replicas(backends),
         call.read(ledger.running),
         call.read(store.open_on_backends),
         _gateway_status(call, fleet),
     )
     operations = {operation.backend_id: operation for operation in running}
-    seen = {look.server.id: look for look in looks}
     return Status(
         backends=[
             _describe(

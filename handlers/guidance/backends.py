@@ -16,7 +16,7 @@ from core.units import counted, exact_duration, now, per_hour, rough_duration
 from deploy import cards
 from deploy.backend import Backend
 from deploy.lifecycle.extension import can_be_extended
-from deploy.observer import Observation, Observer
+from deploy.observer import Observation
 from deploy.planning.family import short_name
 from deploy.samples import latest_sample
 from deploy.server import Server
@@ -109,12 +109,6 @@ def glances(
         return Glance(backend, seen.state, seen.is_current, seen.detail, traffic, operation)
 
     return list(map(glance, backends))
-
-
-async def fresh_looks(observer: Observer, backends: Sequence[Backend]) -> dict[str, Observation]:
-    servers = [(b, one) for b in backends for one in b.serving + b.stand_ins]
-    looks = await observer.look_at_servers(servers)
-    return {look.server.id: look for look in looks}
 
 
 def in_brief(backend: Backend) -> list[str | Span]:
