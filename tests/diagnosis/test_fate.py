@@ -180,3 +180,8 @@ def test_a_helper_that_gives_up_before_the_server_starts_is_no_death():
     helper = "Job for ops-agent.service failed because the control process exited with error code."
     assert not diagnose(helper, source=Source()).severe
     assert not diagnose(helper, BANNER, source=Source(), is_whole=True).severe
+
+
+def test_a_new_start_after_an_error_and_giving_up_is_a_crash_loop():
+    lines = ["KeyError: 'rope'", "Fatal error, exiting.", BANNER]
+    assert diagnose(*lines, source=Source(), is_whole=True).fate == "died"
