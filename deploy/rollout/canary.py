@@ -5,7 +5,6 @@ from typing import Protocol
 
 from core.errors import Problem
 from core.messages import Paragraph
-from core.units import counted
 from deploy.backend import Backend
 from deploy.contract import NextRegion, NextZone, Unsupported
 from deploy.lifecycle.boot import Booted, left_failed
@@ -107,7 +106,7 @@ class ServerCanary:
                     await self._change(replica)
                     await give_traffic(replica)
                     count += 1
-                    self._report.note(f"{counted(count, 'replica')} done", replacing=count > 1)
+                    self._report.note_replicas_done(count)
             await replica.unclaim()
         if self._is_added and not await job.run.step(self._has_other_traffic):
             lost = job.on(await job.run.step(self._least_missed))

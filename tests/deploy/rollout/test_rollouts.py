@@ -166,6 +166,9 @@ async def test_with_no_spare_server_a_replica_goes_first_and_a_lone_server_asks(
     assert contexts(world) == [32768, 32768] and untouched in engines(world).items()
     await all_free(world)
     assert len((await world.services.fleet.find("pair")).in_traffic) == 2
+    message = await says(world, "restart pair", "has restarted")
+    assert "one replica goes first" in message.text and "2 replicas done" in message.text
+    await all_free(world)
 
     world.cloud.faults.switch("stockout", False)
     await world.deploy("l4 --name lone --production")
