@@ -17,6 +17,7 @@ from core.units import now, rough_duration
 from deploy.backend import Backend
 from deploy.conditions import Condition
 from deploy.fleet import Fleet
+from deploy.lease import ENDINGS
 from deploy.observer import Observer
 
 # With no backend to ask, a severe incident ends this long after its last alert.
@@ -51,7 +52,7 @@ class Recovery:
         incident = store.locked(session, incident_id)
         if not incident.is_open:
             return None
-        backend = self._backend_of(session, incident)
+        backend = self._fleet.by_id(session, incident.backend_id)
         trouble = trouble_of(session, self._settings, backend) if backend else None
         history = OperationHistory(session, incident.backend_id)
         self._show_fixes(session, incident, backend, history)
@@ -86,9 +87,6 @@ class Recovery:
         serving = served_since(session, self._settings, backend, incident.last_arrival)
         return any(serving) if incident.condition.is_outage else all(serving)
 
-    def _backend_of(self, session: Session, incident: Incident) -> Backend | None:
-        return self._fleet.by_id(session, incident.backend_id) if incident.backend_id else None
-
     def _show_fixes(
         self,
         session: Session,
@@ -112,7 +110,7 @@ class Recovery:
     def _recovered(self, session: Session, incident_id: str, seen_well_at: datetime) -> None:
         """It has served a request. That resolves the incident, unless it serves badly."""
         incident = store.locked(session, incident_id)
-        backend = self._backend_of(session, incident)
+        backend = self._fleet.by_id(session, incident.backend_id)
         history = OperationHistory(session, incident.backend_id)
         has_news = incident.last_arrival >= seen_well_at or history.changes_at(now())
         if has_news or incident.news_since or backend is None or not incident.is_open:
@@ -146,7 +144,7 @@ def _end_of_backend(
     incident: Incident, backend: Backend | None, last: Operation | None
 ) -> tuple[str, str | None] | None:
     """How the backend went out of service, and by whom, if it did."""
-    if last and last.kind in backends.ENDINGS and last.state == "done":
+    if last and last.kind in ENDINGS and last.state == "done":
         return "Stopped" if last.kind == "stop" else "Deleted", last.origin.actor
     if backend and backend.deleted_at:
         return f"{incident.name} no longer exists", None

@@ -89,8 +89,10 @@ class Fleet:
     def all(self, session: Session) -> list[Backend]:
         return [*managed_backends(session), *self.externals]
 
-    def by_id(self, session: Session, backend_id: str) -> Backend | None:
+    def by_id(self, session: Session, backend_id: str | None) -> Backend | None:
         """Finds a deleted backend too."""
+        if not backend_id:
+            return None
         configured = next((e for e in self.externals if e.id == backend_id), None)
         return configured or session.get(Backend, backend_id)
 

@@ -10,6 +10,9 @@ from core.units import now
 from deploy.spec import Spec
 from deploy.timetable import Shift, Timetable
 
+# The kinds of operation that end a run.
+ENDINGS = ("stop", "teardown")
+
 
 class Lease(BaseModel):
     """One that has yet to begin. With no length, the backend is kept."""

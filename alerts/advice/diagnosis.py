@@ -82,7 +82,7 @@ class Diagnoser:
 
         await self._wait_for_quiet(incident_id)
         incident, began, lines, unread = await self._database.write(begin)
-        backend = await self._database.read(lambda s: self._backend_of(s, incident))
+        backend = await self._database.read(lambda s: self._fleet.by_id(s, incident.backend_id))
         around = await self._log_around(incident, backend, began, lines)
         source = source_of(backend)
         finding = await asyncio.to_thread(self._conclude, incident, source, around, lines, unread)
@@ -141,9 +141,6 @@ class Diagnoser:
                 return None
         return None if finding.cause in (UNKNOWN, *incident.reported) else finding
 
-    def _backend_of(self, session: Session, incident: Incident) -> Backend | None:
-        return self._fleet.by_id(session, incident.backend_id) if incident.backend_id else None
-
     def _report(self, session: Session, as_read: Incident, finding: Finding | None) -> bool:
         """Says whether more news came meanwhile, in which case the claim is kept."""
         incident = store.locked(session, as_read.id)
@@ -159,7 +156,7 @@ class Diagnoser:
     def _adopt(self, session: Session, incident: Incident, finding: Finding) -> None:
         self._threads.draw_diagnosis(session, incident, is_current=False)
         self._threads.withdraw_buttons(session, incident, "analysis")
-        backend = self._backend_of(session, incident)
+        backend = self._fleet.by_id(session, incident.backend_id)
         changes = OperationHistory(session, incident.backend_id).changes
         last = next((as_act(c) for c in changes if c.started_at <= incident.first_seen), None)
         unanswered = select(ModelCall.id).where(

@@ -88,7 +88,7 @@ class Investigator:
         return session.merge(self.rules_advice(session, occasion, finding, backend, incident))
 
     def case_of(self, session: Session, incident: Incident, catalogue: Catalogue) -> Case:
-        backend = self._fleet.by_id(session, incident.backend_id) if incident.backend_id else None
+        backend = self._fleet.by_id(session, incident.backend_id)
         finding = incident.finding or _symptom_as_finding(incident, catalogue)
         return self.case(session, finding, catalogue, backend, incident)
 

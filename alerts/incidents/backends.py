@@ -13,7 +13,6 @@ from deploy.backend import Backend
 from deploy.spec import State
 
 BENCH = "bench"
-ENDINGS = ("stop", "teardown")
 TAKEN_AWAY = ("preempted", "hardware_fault")
 RECENT_OPERATIONS = 10
 

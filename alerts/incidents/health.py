@@ -6,7 +6,7 @@ from datetime import datetime
 from sqlalchemy.orm import Session
 
 from alerts.incidents import store
-from alerts.incidents.backends import ENDINGS, OperationHistory
+from alerts.incidents.backends import OperationHistory
 from alerts.incidents.incident import Incident
 from core.operations import ledger
 from core.operations.tables import Operation
@@ -15,6 +15,7 @@ from core.units import now
 from deploy import conditions, notices
 from deploy.backend import Backend
 from deploy.conditions import Condition, Symptom, Trouble
+from deploy.lease import ENDINGS
 from deploy.samples import Sample, fresh_since, latest_sample, suspects
 from deploy.server import Server
 from deploy.spec import State

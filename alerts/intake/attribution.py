@@ -14,6 +14,7 @@ from core.units import now
 from deploy.backend import Backend
 from deploy.fleet import Fleet
 from deploy.google import labels
+from deploy.lease import ENDINGS
 from deploy.server import Duty, Server
 from deploy.spec import MANAGED, State
 
@@ -42,7 +43,7 @@ class Owners:
             return next((backend for backend in live if labels.value(backend.name) == name), None)
         # Google's own entries have no labels, and may be about a server on trial or just deleted.
         backend_id = self._backends_of_other_servers.get(subject.name.removesuffix("-node"))
-        return self._fleet.by_id(self._session, backend_id) if backend_id else None
+        return self._fleet.by_id(self._session, backend_id)
 
     @cached_property
     def _backends_of_other_servers(self) -> dict[str, str | None]:
@@ -64,7 +65,7 @@ def is_expected(alert: Alert, backend: Backend | None, history: OperationHistory
         return True
     if history.is_on_trial(alert.subject.labels.get(labels.GENERATION, "")):
         return True
-    if any(change.kind in backends.ENDINGS for change in history.changes_at(now())):
+    if any(change.kind in ENDINGS for change in history.changes_at(now())):
         return True
     if backends.was_switched_off(backend) and alert.hint.cause not in backends.TAKEN_AWAY:
         return True

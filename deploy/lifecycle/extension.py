@@ -16,12 +16,11 @@ from core.units import now, per_hour, rough_duration
 from deploy import cards, notices
 from deploy.backend import Backend
 from deploy.fleet import Fleet, locked
+from deploy.lease import ENDINGS
 from deploy.lifecycle import approvals
 from deploy.money import budget
 from deploy.money.commitment import commitment_of
 from deploy.spec import Provisioning, State
-
-ENDINGS = ("stop", "teardown")
 
 
 class Extended(Result):

@@ -16,8 +16,9 @@ from core.units import now, per_hour, rough_duration
 from deploy import cards, notices
 from deploy.backend import Backend
 from deploy.fleet import Fleet, locked, managed_backends
+from deploy.lease import ENDINGS
 from deploy.lifecycle.approvals import traffic_in_words
-from deploy.lifecycle.extension import ENDINGS, can_be_extended
+from deploy.lifecycle.extension import can_be_extended
 from deploy.lifecycle.recovery import back_off
 from deploy.lifecycle.service import Lifecycle
 from deploy.notices import Topic

@@ -223,7 +223,7 @@ async def resolve(
         threads.resolve(session, incident, BY_HAND, by)
         if args.fix:
             notes.add(session, incident, by, args.fix, is_fix=True)
-        backend = fleet.by_id(session, incident.backend_id) if incident.backend_id else None
+        backend = fleet.by_id(session, incident.backend_id)
         trouble = trouble_of(session, fleet.core.settings, backend) if backend else None
         warning = trouble and f"{trouble.title}. {trouble.detail} {WAYS_TO_QUIET}"
         summary = _summary(incident)
