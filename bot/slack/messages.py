@@ -138,10 +138,10 @@ class Messages:
 
 def text_of(message: Mapping[str, Any]) -> str:
     """All that it shows. Other bots keep theirs in blocks or attachments, with a stub as `text`."""
-    pieces = [*_texts(message.get("blocks")), *_texts(message.get("attachments"))]
     said = from_slack(message.get("text") or "")
     is_typed = "bot_id" not in message and said  # Its blocks only say the same again.
-    pieces = [said, *_texts(message.get("attachments"))] if is_typed else [said, *pieces]
+    blocks = None if is_typed else message.get("blocks")
+    pieces = [said, *_texts(blocks), *_texts(message.get("attachments"))]
     return "\n".join(dict.fromkeys(filter(None, pieces))).replace("```", "\n").strip()
 
 

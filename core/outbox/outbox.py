@@ -23,6 +23,7 @@ from core.outbox.retries import (
     LONGEST_WAIT,
     LOOK_SECONDS,
     backoff,
+    seconds_to_send,
 )
 from core.outbox.tables import Posting
 from core.pagerduty import PagerDuty
@@ -184,7 +185,7 @@ class Outbox:
     async def _deliver(self, courier: Courier, key: str) -> None:
         while posting := await self._database.write(lambda session: self._claim(session, key)):
             try:
-                async with asyncio.timeout(self._timing.takeover.total_seconds() * 0.8):
+                async with asyncio.timeout(seconds_to_send(self._timing)):
                     await courier.bring(posting)
             except SlackError as error:
                 if error.code in LASTING and posting.address.user is None:

@@ -16,7 +16,13 @@ from core.columns import new_id
 from core.database import Database
 from core.errors import Problem, Transient
 from core.messages import Message, Paragraph, Tone
-from core.outbox.retries import GIVE_UP_AFTER_ATTEMPTS, LONGEST_WAIT, LOOK_SECONDS, backoff
+from core.outbox.retries import (
+    GIVE_UP_AFTER_ATTEMPTS,
+    LONGEST_WAIT,
+    LOOK_SECONDS,
+    backoff,
+    seconds_to_send,
+)
 from core.outbox.tables import PagerEvent
 from core.pagerduty import PagerDuty
 from core.settings.general import TimingTable
@@ -127,8 +133,7 @@ class Pager:
 
     async def _send(self, event: PagerEvent) -> Problem | None:
         try:
-            # It has to end before its claim does, or it could arrive after a later event.
-            async with asyncio.timeout(self._timing.takeover.total_seconds() * 0.8):
+            async with asyncio.timeout(seconds_to_send(self._timing)):
                 await self._pagerduty.send(event.action, event.dedup_key, event.payload)
         except TimeoutError:
             return Transient("PagerDuty does not answer.")
