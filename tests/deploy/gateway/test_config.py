@@ -7,6 +7,8 @@ from asyncio.subprocess import PIPE
 
 import aiohttp
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from pydantic import ValidationError
 
 from deploy.gateway.cloud import START
@@ -15,7 +17,7 @@ from deploy.gateway.revisions import can_answer
 from deploy.gateway.tables import sha256
 from deploy.gateway.usage import RequestCount, tally
 from sandbox.google.run.gateway.haproxy import running_haproxy
-from sandbox.google.run.gateway.nameserver import NameServer, Records
+from sandbox.google.run.gateway.nameserver import NameServer, Records, Target
 from tests.deploy.test_backend import a_ready_backend, moving
 from tests.programs import require_program
 from tests.world import eventually
@@ -95,6 +97,37 @@ async def test_names_that_are_haproxys_own_words_stay_names(no_records):
             assert (await status(word, word), await status(word, "b0")) == (503, 403), word
         assert await status("wide", many[-1]) == 503
     assert [line for line in said if "ALERT" in line or "config :" in line] == []
+
+
+async def test_what_a_replica_refuses_during_its_spot_notice_is_answered_by_another():
+    require_program("haproxy")
+    refused = []
+
+    async def replica(request):
+        if request.method == "POST" and request.transport.get_extra_info("sockname")[1] == leaving:
+            refused.append(request)
+            return web.Response(status=500)
+        return web.Response()
+
+    def records(name):
+        return Records(["127.0.0.1"], [Target(0, 256, port, f"s{port}.l4.") for port in ports])
+
+    config = config_of([KeyRule(app="web", sha256=sha256("k"))], ["l4"])
+    async with RawTestServer(replica) as one, RawTestServer(replica) as other:
+        leaving, ports = one.port, (one.port, other.port)
+        dns = await NameServer(records).start()
+        async with (
+            running_haproxy(config, dns.address, lambda line: None) as haproxy,
+            aiohttp.ClientSession(haproxy.url, headers={"Authorization": "Bearer k"}) as http,
+        ):
+
+            async def is_refused_and_answered():
+                refused.clear()
+                async with http.post("/l4/v1/completions", json={}) as reply:
+                    return refused and reply.status == 200
+
+            await eventually(is_refused_and_answered)
+        dns.close()
 
 
 async def test_it_answers_in_the_http2_that_cloud_run_speaks(no_records):
