@@ -9,6 +9,7 @@ from tests.deploy.stories import (
     addresses,
     all_free,
     approved,
+    calls,
     lease_ends_in,
     posted,
     records,
@@ -138,8 +139,23 @@ async def test_the_budget_counts_every_replica(world):
     assert len(names(world)) == 1
 
 
-@pytest.mark.config(timing={"patience": "1h", "sweep": "6s"}, alerts={"follow_every": "500ms"})
-async def test_a_replacement_that_only_queues_hides_no_loss_and_gives_way_to_a_command(world):
+@pytest.mark.config(timing={"patience": "1h"}, alerts={"follow_every": "500ms"})
+async def test_a_replica_is_missing_while_its_replacement_is_still_removing_it(world):
+    await world.deploy("v6e --spot --replicas 2")
+    await all_free(world)
+    world.cloud.faults.fail_calls("tpu.queuedResources.delete", 503, times=1000)
+    world.cloud.preempt(names(world)[0])
+    await eventually(lambda: calls(world, "queuedResources.delete"))
+
+    card = await world.slack.wait_for_message("v6e: A replica is missing")
+    await shows(card, "It has 1 of 2 replicas")
+    assert (await status(world, "v6e"))["state"] == "degraded"
+    world.cloud.faults.failing_calls.clear()
+    await eventually(lambda: posted(world, "has a new server"))
+
+
+@pytest.mark.config(timing={"patience": "1h", "sweep": "6s"})
+async def test_a_replacement_that_only_queues_gives_way_to_a_command(world):
     async def is_queueing():
         servers = (await world.services.fleet.find("v6e")).servers
         return any(server.exists and server.state == "queued" for server in servers)
@@ -149,8 +165,6 @@ async def test_a_replacement_that_only_queues_hides_no_loss_and_gives_way_to_a_c
     world.cloud.preempt(names(world)[0])
     await eventually(lambda: posted(world, "has lost its"))
     await eventually(is_queueing)
-    await world.slack.wait_for_message("v6e: A replica is missing")
-    assert (await status(world, "v6e"))["state"] == "degraded"
 
     card = await says(world, "teardown v6e", button="Approve")
     assert "Delete v6e?" in card.text
