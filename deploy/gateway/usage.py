@@ -21,6 +21,10 @@ from deploy.platforms.cloudrun.provider import log_filter
 log = logging.getLogger(__name__)
 # An entry that is older than this is taken to have reached Cloud Logging.
 ARRIVES_WITHIN = timedelta(minutes=1)
+# The live gateway, and any whose last requests are still only in the log.
+_IS_UNCOUNTED = Gateway.url.is_not(None) & (
+    Gateway.deleted_at.is_(None) | (Gateway.counted_until < Gateway.deleted_at)
+)
 
 
 @dataclass(frozen=True)
@@ -84,20 +88,17 @@ async def count(fleet: Fleet, gateway: Gateway) -> None:
 
 
 def uncounted(session: Session) -> list[Gateway]:
-    """The live one, and any whose last requests are still only in the log."""
-    is_open = Gateway.deleted_at.is_(None) | (Gateway.counted_until < Gateway.deleted_at)
-    return list(session.scalars(select(Gateway).where(is_open, Gateway.url.is_not(None))))
+    return list(session.scalars(select(Gateway).where(_IS_UNCOUNTED)))
 
 
 async def between(fleet: Fleet, start: datetime, end: datetime) -> Counted:
     """From one midnight to another, with the latest requests read from the log."""
-    days = DailyUse.day >= start.date(), DailyUse.day < end.date()
-
-    def read(session: Session) -> tuple[list[DailyUse], list[Gateway]]:
-        lock(session, NAME)  # Or a request could be in both, or in neither.
-        return list(session.scalars(select(DailyUse).where(*days))), uncounted(session)
-
-    rows, gateways = await fleet.core.database.read(read)
+    is_in_period = (DailyUse.day >= start.date()) & (DailyUse.day < end.date())
+    # One statement, or a request that is counted meanwhile could be in both, or in neither.
+    both = select(Gateway, _IS_UNCOUNTED, DailyUse).outerjoin(DailyUse, is_in_period)
+    found = await fleet.core.database.read(lambda session: session.execute(both).all())
+    gateways = {gateway for gateway, is_uncounted, _ in found if is_uncounted}
+    rows = [row for *_, row in found if row]
     counted, until = Counted(), min(end, now())
     counted.tallies.update({(row.day, row.app, row.backend): _tally_of(row) for row in rows})
     for gateway in (each for each in gateways if each.counted_until < until):
