@@ -36,6 +36,7 @@ async def test_exit_codes_tell_results_from_failures_and_wrong_usage(bare_world)
     assert misspelt.err == "There is no command “stats”. Did you mean status?\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variables", "says"),
     [
@@ -58,6 +59,7 @@ async def test_a_terminal_that_knows_only_ascii_still_gets_the_result(bare_world
     assert run.code == 0 and "cloudrun" in run.out
 
 
+@pytest.mark.slow
 async def test_control_codes_in_an_answer_do_not_reach_the_terminal(world):
     await world.deploy("l4")
     world.cloud.model.answer = "[bold]safe\x1b]0;title\x07"

@@ -46,6 +46,7 @@ async def test_a_refusal_names_its_fix_and_the_tunnel_recovers(laptop):
     assert (await laptop.json("check"))["ok"]
 
 
+@pytest.mark.slow
 async def test_the_tunnel_command_serves_other_programs_until_ctrl_c(laptop):
     await laptop.deploy("l4")
     shown = await laptop.json("endpoint l4")

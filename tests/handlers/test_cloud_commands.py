@@ -117,6 +117,7 @@ async def test_a_token_typed_with_the_command_is_refused_and_not_recorded(world,
     assert TOKEN not in everything_recorded(world) + caplog.text + str(await world.json("audit"))
 
 
+@pytest.mark.slow
 async def test_the_cli_reads_the_token_from_its_input(world):
     done = await world.cli("token --json", stdin=f"{TOKEN}\n")
     assert (done.code, done.json["secret"]) == (0, "hf-token")

@@ -122,6 +122,7 @@ async def test_a_role_that_the_servers_or_the_function_lack_and_small_quotas_are
     assert_says(report, "Quota", "failed", "GPUS_ALL_REGIONS", f"Not read for {NEWER_VMS}, v5e")
 
 
+@pytest.mark.slow
 async def test_with_no_config_it_fails_and_points_to_init(bare_world):
     bare_world.config = {}
     del bare_world.environment["GOOGLE_CLOUD_PROJECT"], bare_world.environment["SLACK_BOT_TOKEN"]
@@ -237,6 +238,7 @@ async def test_a_test_alert_that_is_refused_or_never_arrives_says_where_it_stopp
     await assert_finds(world, *expected, "roles/pubsub.publisher", line="doctor --alert")
 
 
+@pytest.mark.slow
 async def test_a_database_that_cannot_be_opened_is_reported_and_the_rest_is_checked(bare_world):
     (bare_world.folder / "notes.db").write_text("These are notes, and not a database." * 9)
     bare_world.environment["DATABASE_URL"] = f"sqlite:///{bare_world.folder}/notes.db"
@@ -247,6 +249,7 @@ async def test_a_database_that_cannot_be_opened_is_reported_and_the_rest_is_chec
     assert [outcomes[name] for name in ("Channel", "NAT", "Backends")] == ["ok", "ok", "skipped"]
 
 
+@pytest.mark.slow
 @pytest.mark.config(slack={"chanel": OPS})
 async def test_a_bad_setting_is_reported_with_its_nearest_form(bare_world):
     done = await bare_world.cli("doctor")

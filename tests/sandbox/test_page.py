@@ -15,6 +15,7 @@ from sandbox.slack import BOT_TOKEN, MEMBER, ON_CALL, OPS, SIGNING_SECRET, TEAM
 from sandbox.vllm.program import Vllm
 from tests.programs import require_program
 
+pytestmark = pytest.mark.slow
 MARKUP = "<img src=x onerror=alert(1)>"
 SCROLLS_SIDEWAYS = """[...document.querySelectorAll("html, body > *, #scroller")]
     .filter((node) => node.scrollWidth > node.clientWidth).map((node) => node.id)"""

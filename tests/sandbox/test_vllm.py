@@ -95,6 +95,7 @@ def test_nothing_outlives_a_sandbox_that_is_killed(tmp_path):
         time.sleep(0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "said"),
     [(None, "is missing"), ("#!/bin/sh\necho 0.30.0\n", "is not vLLM"), ("\0", "is not vLLM")],

@@ -74,6 +74,7 @@ async def observed_until(world, **wanted):
     await eventually(look)
 
 
+@pytest.mark.slow
 async def test_everything_opens_stays_managed_and_is_picked_up(old):
     world, url = old
     await restore(world, url)

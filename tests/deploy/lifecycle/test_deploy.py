@@ -226,6 +226,7 @@ async def test_deploy_alone_offers_the_presets_as_buttons_and_reads_a_phones_typ
     assert "--seed\n7" in metadata["vllm-args"]
 
 
+@pytest.mark.slow
 async def test_a_terminal_with_no_bot_needs_keep_where_nothing_would_end_the_lease(bare_world):
     refused = await bare_world.cli("deploy v5e --on-demand --json")
     assert refused.code == 2

@@ -186,6 +186,7 @@ async def test_a_tpu_replica_that_google_takes_back_is_replaced_and_a_cancel_lea
     assert world.cloud.running() == ["v6e", "v6e"] and not weights(world)
 
 
+@pytest.mark.slow
 @pytest.mark.config(money={"max_usd_per_hour": 1.3})
 async def test_spot_falls_back_within_the_limit_and_returns_when_it_can(world):
     card = await says(world, "deploy l4 --fallback on-demand", "is ready")

@@ -41,6 +41,7 @@ async def no_zone_has_room_on_tuesday(world):
     world.clock.advance(minutes=1)
 
 
+@pytest.mark.slow
 async def test_a_protected_backend_keeps_its_hours_through_a_week_and_nobody_is_paged(world):
     plan = await scheduled_on_monday(world, "l4 --production")
     assert (plan["schedule"], plan["saves_share"]) == (HOURS, pytest.approx(0.65, abs=0.02))
@@ -115,6 +116,7 @@ async def test_a_start_searches_the_zones_and_tells_the_owner_once_when_none_has
     assert len(calls(world, "instances.start")) == starts
 
 
+@pytest.mark.slow
 async def test_a_protected_backend_that_misses_its_hours_is_one_incident_until_it_serves(world):
     await scheduled_on_monday(world, "l4 --production")
     await world.json("stop l4 --yes")

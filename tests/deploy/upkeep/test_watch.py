@@ -189,6 +189,7 @@ async def test_samples_are_kept_for_seven_days(world):
         assert (now() - (oldest or now()) > timedelta(days=5)) == are_kept
 
 
+@pytest.mark.slow
 async def test_with_no_bot_the_terminal_shows_the_price_of_what_was_started_in_the_console(world):
     price = (await world.deploy())["usd_per_hour"]
     await world.json("stop l4")

@@ -100,6 +100,7 @@ async def test_the_converted_model_knows_the_capital_of_france(real_model):
     assert answer.choices[0].message.content == "The capital of France is Paris."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 async def test_an_interrupted_download_is_never_taken_for_a_model(hub, how):
     hub.stall = True
@@ -116,6 +117,7 @@ async def test_an_interrupted_download_is_never_taken_for_a_model(hub, how):
     assert cached_bytes() == len(WEIGHTS)
 
 
+@pytest.mark.slow
 async def test_when_gemma_is_refused_the_page_says_so_and_names_the_small_model(
     real_files, hub, tmp_path
 ):
@@ -133,6 +135,7 @@ async def test_when_gemma_is_refused_the_page_says_so_and_names_the_small_model(
         assert box.google.model_url.startswith("http://127.0.0.1:")
 
 
+@pytest.mark.slow
 async def test_when_no_model_can_be_had_the_demo_goes_on_with_filler_text(hub, tmp_path):
     """Gemma downloads but does not load, and the small model's files are not its own."""
     async with supplied(tmp_path, lambda status: "filler" in status.detail) as (box, statuses):
