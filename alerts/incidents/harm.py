@@ -31,12 +31,13 @@ def harm_of(condition: Condition, backend: Backend) -> Harm:
 
 def harm_in_log(finding: Finding, backend: Backend | None, is_grave: bool = False) -> Harm:
     """A fatal line pages at once. Whether lesser ones matter, the samples say."""
-    is_lived_through = finding.cause in FAILED_CALLS and not finding.fate
-    is_fatal = is_grave or (finding.severe and not is_lived_through)
-    if finding.callers_mistake or not is_fatal:
+    if finding.callers_mistake or not (finding.severe or is_grave):
         return NO_HARM
     if backend is None:
         return OUTAGE
+    is_lived_through = finding.cause in FAILED_CALLS and not (finding.fate or is_grave)
+    if is_lived_through and not backend.scales_to_zero:
+        return NO_HARM  # It is probed, so its samples page if callers feel it.
     if backend.scales_to_zero and finding.cause == "startup_timeout" and not finding.fate:
         return NO_HARM  # Callers are turned away while it wakes. Monitoring shows if that lasts.
     is_preempted = finding.cause == "preempted" or backend.is_in_outage

@@ -59,7 +59,6 @@ def test_the_log_of_a_cold_start_pages_only_if_the_start_fails():
     assert harm_in_log(diagnose([*waking, gave_up]), sleeper) == OUTAGE
 
 
-@pytest.mark.parametrize("backend", [None, Backend.external("l4", PRESETS["l4"], None)])
 @pytest.mark.parametrize(
     "line",
     [
@@ -69,9 +68,10 @@ def test_the_log_of_a_cold_start_pages_only_if_the_start_fails():
         "ResourceExhausted: 429 Quota exceeded for quota metric 'Read requests'",
     ],
 )
-def test_a_call_that_fails_pages_only_if_the_service_dies_of_it_or_calls_it_critical(line, backend):
+def test_a_call_that_fails_is_left_to_the_samples_where_there_are_any(line):
     diagnose = Catalogue.built_in().diagnose
-    assert diagnose([line]).cause != UNKNOWN
+    backend = Backend.external("l4", PRESETS["l4"], None)
+    assert harm_in_log(diagnose([line]), None) == OUTAGE
     assert harm_in_log(diagnose([line]), backend) == NO_HARM
     assert harm_in_log(diagnose([line]), backend, is_grave=True) == OUTAGE
     assert harm_in_log(diagnose([line, "Container called exit(1)."]), backend) == OUTAGE

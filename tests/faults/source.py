@@ -15,7 +15,7 @@ PAGING_SAFEGUARDS = {
     "samples": ("alerts/troubles.py", "and (backend.id, trouble) not in told", "and False"),
     "harmless-lines": (
         "alerts/incidents/harm.py",
-        "if finding.callers_mistake or not is_fatal:",
+        "if finding.callers_mistake or not (finding.severe or is_grave):",
         "if False:",
     ),
 }
