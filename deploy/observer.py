@@ -134,7 +134,7 @@ class Observer:
         if served_at is None or served_at < fresh_since(self._settings):
             return _in_trouble(seen, problem)
         detail = f"{problem.message} It was serving {rough_duration(now() - served_at)} ago."
-        return replace(seen, state=State.DEGRADED, detail=detail, is_current=False)
+        return replace(seen, state=State.UNHEALTHY, detail=detail, is_current=False)
 
     async def locate(self, backend: Backend, server: Server, surveys: Surveys) -> Observation:
         """What Google says, to which every running server is ready."""

@@ -24,7 +24,7 @@ def judged(
     usual = replicas[0].backend.server
     best = max(
         replicas,
-        key=lambda s: (s.state is State.READY, s.state is State.DEGRADED, s.server is usual),
+        key=lambda s: (s.state is State.READY, s.is_late, s.server is usual),
     )
     state, details = best.state.shown, [best.detail]
     if state is State.READY and best.is_current:

@@ -56,7 +56,7 @@ class BackendStatus(BaseModel):
     name: str
     kind: Kind
     state: State
-    # False when it cannot be seen just now, and the state is the last one known, or degraded
+    # False when it cannot be seen just now, and the state is the last one known, or unhealthy
     # if it was well a moment ago and is late to answer.
     is_current: bool
     detail: str

@@ -177,7 +177,7 @@ def _backend(seen: Observation, fleet: Fleet, prefix: str) -> CheckResult:
         return ok("deployed; not called, as that wakes it" if seen.detail else "ready")
     if not (seen.is_current or seen.endpoint):
         return warning(seen.detail, "Run doctor again when Google answers.")
-    if seen.state is State.DEGRADED:
+    if seen.is_late:
         return warning(seen.detail, "Test it:", f"{prefix} check {backend.name}")
     if seen.server.operation_id or seen.state.shown not in (State.UNHEALTHY, State.FAILED):
         return skipped(

@@ -285,7 +285,7 @@ async def test_a_stall_is_neither_green_nor_red_while_the_server_has_just_served
     await eventually(has_served)
     own.is_frozen = True
     shown = await status(world, "own")
-    assert (shown["state"], shown["is_current"]) == ("degraded", False)
+    assert (shown["state"], shown["is_current"]) == ("unhealthy", False)
     assert "did not answer within 0.2 s. It was serving" in shown["detail"]
     assert "❔" in (await says(world, "status", "cannot be seen")).text
 
