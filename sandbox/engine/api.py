@@ -5,7 +5,6 @@ import json
 import time
 import zlib
 from argparse import Namespace
-from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from typing import Literal
@@ -14,7 +13,7 @@ from aiohttp import web
 
 from sandbox.engine import simulation
 from sandbox.engine.answer import Answer
-from sandbox.engine.controls import REQUESTS_KEPT, Defect, Json, ModelControls
+from sandbox.engine.controls import Defect, Json, ModelControls
 from sandbox.engine.failures import ENGINE_DEAD
 from sandbox.engine.layout import Layout
 from sandbox.engine.metrics import Metrics
@@ -53,7 +52,6 @@ class Api:
     ) -> None:
         self.arguments = arguments
         self.layout = layout
-        self.requests: deque[Json] = deque(maxlen=REQUESTS_KEPT)
         self._version = version
         self._printer = printer
         self._controls = controls
@@ -190,7 +188,6 @@ class Api:
         body = await _json(request)
         is_chat = "messages" in body if path == "/invocations" else "chat" in path
         if is_chat:
-            self.requests.append(body)
             self._controls.requests.append(body)
         completion = Completion(body, is_chat, self.arguments, self.layout)
         if self._controls.defect(self.arguments, body).fails:

@@ -11,7 +11,7 @@ Json = dict[str, Any]
 ModelFault = Literal["hang", "cut", "nonsense"]
 
 # A sweep sends thousands of long prompts, so only the latest are kept.
-REQUESTS_KEPT = 1000
+_REQUESTS_KEPT = 1000
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class ModelControls:
     queue_seconds: float = 45.0  # How long a request waits on an overloaded engine.
     script: list[str] = field(default_factory=list)
     answer: str | Callable[[Json], str | None] | None = None
-    requests: deque[Json] = field(default_factory=lambda: deque(maxlen=REQUESTS_KEPT))
+    requests: deque[Json] = field(default_factory=lambda: deque(maxlen=_REQUESTS_KEPT))
     # By a setting of the engines that have it, such as "max_model_len=8192".
     defects: dict[str, Defect] = field(default_factory=dict)
 

@@ -34,6 +34,16 @@ def walk(node: Any) -> Iterator[Json]:
             unread += reversed(node)
 
 
+def buttons_in(blocks: list[Json]) -> list[tuple[str, Json]]:
+    """Each button, after the id of its block."""
+    return [
+        (block["block_id"], part)
+        for block in blocks
+        for part in walk(block)
+        if part.get("type") == "button"
+    ]
+
+
 def accept_blocks(blocks: list[Json], ready_files: Collection[str]) -> list[Json]:
     problems = _schema_problems(MessageBlocks, {"blocks": blocks}, "")
     problems = problems or list(_message_problems(blocks, ready_files))

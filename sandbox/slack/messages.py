@@ -6,7 +6,7 @@ from typing import Literal
 
 from sandbox.slack import pings
 from sandbox.slack.arguments import Json
-from sandbox.slack.blocks import walk
+from sandbox.slack.blocks import buttons_in
 from sandbox.slack.markdown import expanded
 from sandbox.slack.text import flatten, unescape
 from sandbox.slack.workspace import APP_ID, BOT, BOT_ID, OTHER_BOT, TEAM
@@ -114,12 +114,7 @@ class Message:
         return self.text
 
     def button_elements(self) -> list[tuple[str, Json]]:
-        return [
-            (block["block_id"], part)
-            for block in self.blocks
-            for part in walk(block)
-            if part.get("type") == "button"
-        ]
+        return buttons_in(self.blocks)
 
     def write(self, content: Content) -> None:
         self.fallback, self.blocks = content.fallback, content.blocks

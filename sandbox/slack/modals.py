@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from sandbox.slack.arguments import Json
-from sandbox.slack.blocks import walk
+from sandbox.slack.blocks import buttons_in
 from sandbox.slack.messages import File
 from sandbox.slack.text import flatten, unescape
 from sandbox.slack.workspace import APP_ID, BOT_ID, TEAM
@@ -31,12 +31,7 @@ class Screen:
         return [unescape(button["text"]["text"]) for _, button in self.button_elements()]
 
     def button_elements(self) -> list[tuple[str, Json]]:
-        return [
-            (block["block_id"], part)
-            for block in self.view["blocks"]
-            for part in walk(block)
-            if part.get("type") == "button"
-        ]
+        return buttons_in(self.view["blocks"])
 
     def show(self, view: Json) -> None:
         self.view, self.hash = view, secrets.token_hex(8)

@@ -81,7 +81,7 @@ def submission(slack: State, exchange: Exchange, view: Json) -> Json:
     return {**_interaction(slack, exchange, "view_submission"), "view": view, "response_urls": []}
 
 
-def message_event(slack: State, message: Message, kind: str, extra: Json) -> Json:
+def message_event(slack: State, message: Message, kind: str) -> Json:
     """`kind` is "app_mention" or "message"."""
     team = slack.workspace.users[message.user].team
     event = {**message.to_api(), "type": kind, "channel": message.channel, "team": team}
@@ -98,7 +98,7 @@ def message_event(slack: State, message: Message, kind: str, extra: Json) -> Jso
     is_shared = team != TEAM or slack.workspace.channels[message.channel].is_connect
     if message.files and is_shared:  # The rest takes a call of files.info.
         event["files"] = [{"id": f.id, "file_access": "check_file_info"} for f in message.files]
-    return _envelope(event | extra, is_shared)
+    return _envelope(event, is_shared)
 
 
 def _envelope(event: Json, is_shared: bool = False) -> Json:

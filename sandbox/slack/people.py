@@ -164,14 +164,10 @@ class Person:
         channel: str = OPS,
         *,
         thread: Message | None = None,
-        twin: bool = False,
         files: Sequence[File] = (),
         via: str | None = None,
     ) -> Exchange:
-        """Posts a message. The bot hears of it only in its DM, or if it holds `@gemma`.
-
-        With `twin`, a mention also arrives as a `message` event, as when an app takes both.
-        """
+        """Posts a message. The bot hears of it only in its DM, or if it holds `@gemma`."""
         if text.partition(" ")[0] in self._slack.workspace.commands:
             raise NotPossible("Slash commands are not supported in threads or messages.")
         exchange = self._begin(thread.channel if thread else channel)
@@ -181,11 +177,8 @@ class Person:
         )
         message.files = list(files)
         if kind := self._event_kind(message):
-            await self._send_event(exchange, message, kind, {}, via)
-            if twin:
-                await self._send_event(
-                    self._begin(message.channel, message), message, "message", {}
-                )
+            exchange.payload = payloads.message_event(self._slack, message, kind)
+            await self._delivery.send_event(exchange, via)
         return exchange
 
     async def mentions(
@@ -194,29 +187,13 @@ class Person:
         channel: str = OPS,
         *,
         thread: Message | None = None,
-        twin: bool = False,
         files: Sequence[File] = (),
     ) -> Exchange:
         handle = self._slack.workspace.users[BOT].handle
-        return await self.says(f"@{handle} {text}", channel, thread=thread, twin=twin, files=files)
+        return await self.says(f"@{handle} {text}", channel, thread=thread, files=files)
 
     async def sends_dm(self, text: str, files: Sequence[File] = ()) -> Exchange:
         return await self.says(text, self._slack.workspace.bot_dm(self.id).id, files=files)
-
-    async def edits(self, message: Message, text: str) -> Exchange:
-        """Edits their own message. A mention fires again, with a fresh event id."""
-        if message.user != self.id:
-            raise NotPossible(f"{self.id} did not write {message!r}.")
-        exchange, before = self._begin(message.channel, message), message.to_api()
-        message.write(Content(encode_typed(text, self._slack.workspace, labels=False)))
-        extra: Json = {"edited": {"user": self.id, "ts": exchange.ts}}
-        kind = self._event_kind(message)
-        if kind == "message":
-            changed = {"message": message.to_api() | extra, "previous_message": before}
-            extra = {"subtype": "message_changed", "hidden": True, "ts": exchange.ts, **changed}
-        if kind:
-            await self._send_event(exchange, message, kind, extra)
-        return exchange
 
     def stops_stream(self, message: Message) -> None:
         if message.stream is None or not message.streaming:
@@ -246,12 +223,6 @@ class Person:
         if channel.kind == "im":
             return "message"
         return "app_mention" if f"<@{BOT}>" in message.fallback else None
-
-    async def _send_event(
-        self, exchange: Exchange, message: Message, kind: str, extra: Json, via: str | None = None
-    ) -> None:
-        exchange.payload = payloads.message_event(self._slack, message, kind, extra)
-        await self._delivery.send_event(exchange, via)
 
     def _follow_modal_ack(self, modal: Modal, ack: Arguments) -> None:
         slack = self._slack

@@ -44,7 +44,7 @@ class SlackStandIn(State):
         found = self.workspace.channels[channel]
         if is_own and found.kind == "im" and BOT in found.members:
             echo = Exchange(BOT, channel, message.ts, self.now(), message)
-            echo.payload = message_event(self, message, "message", {})
+            echo.payload = message_event(self, message, "message")
             self.in_background(self._delivery.send_event(echo))
         return message
 
@@ -59,10 +59,6 @@ class SlackStandIn(State):
     @property
     def socket_connections(self) -> int:
         return len(self._delivery.sockets)
-
-    @property
-    def ack_latencies(self) -> list[float]:
-        return [each.ack_seconds for each in self.exchanges.values() if each.ack_seconds]
 
     def person(self, user: str) -> Person:
         return Person(self, self._delivery, user)

@@ -68,7 +68,6 @@ class State:
         self.ack_limit = 3.0
         """Seconds for an ack, and the life of a trigger id."""
         self.retry_delays = [0.0, 60.0, 300.0]
-        self.stream_lifetime = 300.0
         self.share_delay = 0.3
 
         self.workspace = Workspace()

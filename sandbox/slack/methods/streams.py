@@ -12,6 +12,7 @@ from sandbox.slack.state import State
 from sandbox.slack.workspace import BOT
 
 _TOTAL_BYTES = 11_000  # Reports put the cap between 10,600 bytes and 12,000 characters.
+_LIFETIME_SECONDS = 300
 
 
 def start(slack: State, args: Arguments) -> Json:
@@ -53,7 +54,7 @@ def stop(slack: State, args: Arguments) -> Json:
 def is_live(slack: State, message: Message) -> bool:
     if message.stream is None or not message.streaming:
         return False
-    return slack.now() - message.stream.started <= slack.stream_lifetime
+    return slack.now() - message.stream.started <= _LIFETIME_SECONDS
 
 
 def _open_stream(slack: State, args: Arguments) -> tuple[Message, Stream]:

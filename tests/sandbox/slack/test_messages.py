@@ -17,6 +17,7 @@ from sandbox.slack import (
     UNJOINED_PRIVATE,
     UNJOINED_PUBLIC,
 )
+from tests.world.waiting import eventually
 
 METADATA = {"event_type": "incident", "event_payload": {"id": "7"}}
 
@@ -208,8 +209,7 @@ async def test_a_fault_hits_as_many_calls_as_asked(slack, client, kind, raised, 
 async def test_a_stalled_call_goes_on_when_the_fault_is_cleared(slack, client, kind, posted):
     slack.faults.add("*", kind)
     call = asyncio.create_task(client.chat_postMessage(channel=OPS, text="slow"))
-    while not slack.calls:
-        await asyncio.sleep(0.01)
+    await eventually(lambda: slack.calls)
     assert (call.done(), len(slack.messages())) == (False, posted)
     slack.faults.clear()
     assert (await call)["ok"]

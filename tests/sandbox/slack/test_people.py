@@ -24,6 +24,7 @@ from sandbox.slack import (
     NotPossible,
 )
 from sandbox.slack.messages import Content
+from tests.world.waiting import eventually
 
 
 def plain(text):
@@ -49,12 +50,6 @@ async def just_ack(ack):
     await ack()
 
 
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.01)
-
-
 @pytest.fixture
 async def card(slack, client):
     blocks = [{"type": "actions", "elements": [APPROVE]}]
@@ -72,7 +67,6 @@ async def test_a_command_arrives_escaped_and_linked_and_its_ack_is_private(slack
         "<http://a.io|a.io> <mailto:me@a.io|me@a.io>"
     )
     assert (reply.only_for, reply.channel) == (MEMBER, UNJOINED_PRIVATE)
-    assert slack.ack_latencies == [exchange.ack_seconds]
 
 
 async def test_an_in_channel_ack_shows_everyone_the_command(slack, bolt):
@@ -205,7 +199,7 @@ async def test_a_trigger_opens_one_valid_modal_and_only_at_once(slack, bolt, cli
     assert await refusal(home) == "not_enabled"
 
 
-async def test_the_bot_hears_mentions_their_twins_and_edits_and_dms(slack, bolt, card):
+async def test_the_bot_hears_mentions_and_direct_messages(slack, bolt, card):
     heard = []
 
     @bolt.event("app_mention")
@@ -215,21 +209,14 @@ async def test_the_bot_hears_mentions_their_twins_and_edits_and_dms(slack, bolt,
 
     member = slack.person(MEMBER)
     await member.says("not for the bot")
-    mention = await member.mentions("why?", thread=card, twin=True)
-    await member.edits(mention.message, "@gemma why not?")
+    await member.mentions("why?", thread=card)
     await member.sends_dm("hello")
-    await until(lambda: len(heard) == 4)
+    await eventually(lambda: len(heard) == 2)
 
-    first, twin, edit, dm = (body["event"] for body in heard)
-    assert (first["text"], first["thread_ts"]) == (f"<@{BOT}> why?", card.ts)
-    assert (twin["type"], twin["ts"]) == ("message", first["ts"])
-    assert (edit["type"], edit["ts"], edit["edited"]["user"]) == (
-        "app_mention",
-        first["ts"],
-        MEMBER,
-    )
+    mention, dm = (body["event"] for body in heard)
+    assert (mention["text"], mention["thread_ts"]) == (f"<@{BOT}> why?", card.ts)
     assert (dm["type"], dm["channel_type"]) == ("message", "im")
-    assert len({body["event_id"] for body in heard}) == 4
+    assert len({body["event_id"] for body in heard}) == 2
 
 
 async def test_the_bot_hears_its_own_direct_messages(slack, client):
@@ -259,7 +246,7 @@ async def test_an_event_that_is_not_acked_is_retried_three_times(slack, bolt):
 
     slack.retry_delays = [0, 0, 0]
     await slack.person(MEMBER).mentions("nobody listens")
-    await until(lambda: len(tries) == 4)
+    await eventually(lambda: len(tries) == 4)
     assert tries == [[], ["1", "http_error"], ["2", "http_error"], ["3", "http_error"]]
 
 
@@ -282,7 +269,7 @@ async def test_socket_mode_carries_commands_clicks_and_events(slack, client, car
     handler = AsyncSocketModeHandler(app, APP_TOKEN)
     await handler.connect_async()
     try:
-        await until(lambda: slack.socket_connections)
+        await eventually(lambda: slack.socket_connections)
         operator = slack.person(OPERATOR)
         assert (await operator.types("/gemma status")).responses[0].text == "status"
         assert (await operator.clicks(card, "Approve")).error is None
