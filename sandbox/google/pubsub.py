@@ -29,6 +29,12 @@ class PubSub:
         self._faults = faults
         self._ids = itertools.count(10**15)
         self._backlog: asyncio.Queue[tuple[str, Json, int]] = asyncio.Queue()
+        self._push_url_changed = asyncio.Event()
+
+    def push_to(self, url: str | None) -> None:
+        """While there is no URL, messages wait."""
+        self.push_url = url
+        self._push_url_changed.set()
 
     async def run(self) -> None:
         timeout = aiohttp.ClientTimeout(total=_ACK_DEADLINE_SECONDS)
@@ -37,7 +43,8 @@ class PubSub:
             while True:
                 delivery = await self._backlog.get()
                 while (url := self.push_url) is None:
-                    await self._background.pause(0.1)
+                    self._push_url_changed.clear()
+                    await self._push_url_changed.wait()
                 await window.acquire()
                 push = self._background.spawn(self._push(session, url, *delivery))
                 push.add_done_callback(lambda _: window.release())

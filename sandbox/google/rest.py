@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from inspect import isawaitable
@@ -108,17 +108,16 @@ class Router:
     def __init__(self, faults: Faults, services: list[object]) -> None:
         self.calls: deque[Call] = deque(maxlen=_CALLS_KEPT)
         self._faults = faults
-        self._services = services
-
-    def methods(self) -> Iterator[tuple[Method, Callable[..., Any]]]:
-        for service in self._services:
-            for name, member in vars(type(service)).items():
-                for method in getattr(member, "methods", []):
-                    yield method, getattr(service, name)
+        self._routes: list[tuple[Method, Callable[..., Any]]] = [
+            (method, getattr(service, name))
+            for service in services
+            for name, member in vars(type(service)).items()
+            for method in getattr(member, "methods", [])
+        ]
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         line = f"{request.method} {request.rel_url.raw_path}"
-        for method, handler in self.methods():
+        for method, handler in self._routes:
             if f"/{method.version}/" in line and (match := method.pattern.fullmatch(line)):
                 parts = [unquote(part) for part in match.groups()]
                 if method.when is None or method.when(*parts):

@@ -119,7 +119,7 @@ class GoogleStandIn:
 
     @push_url.setter
     def push_url(self, url: str | None) -> None:
-        self._context.pubsub.push_url = url
+        self._push_to(url)
 
     @property
     def calls(self) -> list[Call]:
@@ -259,6 +259,10 @@ class GoogleStandIn:
         """By server, or by its address once it is gone."""
         names = {s.address: s.name for s in self._servers() if isinstance(s, DockerHost)}
         return {names.get(at, at): count for at, count in (+self.network.requests).items()}
+
+    @_from_any_thread
+    def _push_to(self, url: str | None) -> None:
+        self._context.pubsub.push_to(url)
 
     def _servers(self) -> list[Server]:
         return [*self._instances.vms, *self._tpus.requests, *self._run.services.values()]

@@ -89,9 +89,12 @@ class SlackStandIn(State):
         while True:
             seen = [m for m in self.messages(visible_to=visible_to) if not after or m.ts > after.ts]
             for message in seen:
-                has_button = button is None or button in message.buttons
-                is_match = message.user == BOT and containing in message.text and has_button
-                if is_match and where(message):
+                if (
+                    message.user == BOT
+                    and containing in message.text
+                    and (button is None or button in message.buttons)
+                    and where(message)
+                ):
                     return message
             if asyncio.get_running_loop().time() > deadline:
                 refused = [

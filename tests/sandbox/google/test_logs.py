@@ -131,6 +131,16 @@ def test_a_crash_travels_through_the_sink_and_is_delivered_until_acknowledged(cl
     assert cause["jsonPayload"]["container"]["metadata"]["gemma-ops-backend"] == "chat"
 
 
+def test_messages_wait_until_there_is_somewhere_to_push_them(cloud, function):
+    push_url, cloud.push_url = cloud.push_url, None
+    cloud.write_log({"textPayload": "Traceback (most recent", "labels": {"gemma-ops-backend": "x"}})
+    assert cloud.snapshot()["pipeline"]["delivered"] == 0
+
+    cloud.push_url = push_url
+    [entry] = until(lambda: function)
+    assert "Traceback" in entry
+
+
 @pytest.mark.parametrize("fault", ["missing", "disabled", "edited"])
 def test_a_broken_sink_exports_nothing_of_a_traceback(cloud, url, fault):
     sink = f"{url}/v2/projects/{PROJECT}/sinks/gemma-ops-alerts"
