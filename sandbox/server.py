@@ -67,12 +67,12 @@ class Sandbox:
 
     async def __aenter__(self) -> Self:
         @web.middleware
-        async def from_afar(request: web.Request, handler: Handler) -> web.StreamResponse:
+        async def add_latency(request: web.Request, handler: Handler) -> web.StreamResponse:
             if self.round_trip_seconds:
                 await asyncio.sleep(self.round_trip_seconds)
             return await handler(request)
 
-        middlewares = [refuse_other_sites, from_afar]
+        middlewares = [refuse_other_sites, add_latency]
         app = web.Application(middlewares=middlewares, client_max_size=_LARGEST_REQUEST)
         self.slack.add_routes(app)
         self.pagerduty.add_routes(app)

@@ -37,7 +37,7 @@ _UNCOUNTED_ROUTES = ("/metrics", "/health", "/load", "/ping", "/version")
 _REPORT_SECONDS = 10
 _USERS_PER_SLOT = 10
 # aiohttp tells a handler nothing when its client leaves, so one that waits has to look.
-_LOOK_SECONDS = 0.02
+_POLL_SECONDS = 0.02
 
 
 class Api:
@@ -60,18 +60,18 @@ class Api:
         self._metrics = Metrics(self._names[0], arguments, layout)
         caching = arguments.enable_prefix_caching is not False
         self._scheduler = Scheduler(layout, self._metrics, controls, caching)
-        self._last_report: bytes | None = None
+        self._frozen_metrics: bytes | None = None
         self._crowd: list[asyncio.Task[None]] = []
         self._ending: Literal["abort", "error"] | None = None
 
     @property
     def hung(self) -> bool:
-        return self._last_report is not None
+        return self._frozen_metrics is not None
 
     @hung.setter
     def hung(self, frozen: bool) -> None:
         # vLLM's figures come from the engine's steps. With no step, even the queue's stand still.
-        self._last_report = self._metrics.text() if frozen else None
+        self._frozen_metrics = self._metrics.text() if frozen else None
 
     @property
     def overloaded(self) -> bool:
@@ -139,7 +139,7 @@ class Api:
                 case "GET", "/load":
                     return web.json_response({"server_load": 0})
                 case "GET", "/metrics":
-                    text = self._last_report or self._metrics.text()
+                    text = self._frozen_metrics or self._metrics.text()
                     return web.Response(body=text, content_type="text/plain")
                 case "GET", "/v1/models":
                     return web.json_response(self._models())
@@ -222,7 +222,7 @@ class Api:
             async with aclosing(self._generate(answer, defect)) as deltas:
                 async for delta in deltas:
                     while self.hung and not is_gone():
-                        await asyncio.sleep(_LOOK_SECONDS)
+                        await asyncio.sleep(_POLL_SECONDS)
                     if is_gone():
                         return
                     now = time.monotonic()
@@ -262,7 +262,7 @@ class Api:
             is_stuck = self.hung or self._controls.fault_for(body) == "hang"
             if not is_stuck and time.monotonic() >= until:
                 return
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def _generate(self, answer: Answer, defect: Defect) -> Deltas:
         request, real = answer.request, self._real_model()

@@ -12,8 +12,8 @@ _TOKENS_PER_IMAGE = 2496
 
 
 class Layout:
-    def __init__(self, arguments: Namespace, hardware: Hardware, room_for: int | None = None):
-        """`room_for` shrinks the KV pool until it holds one request of that many tokens."""
+    def __init__(self, arguments: Namespace, hardware: Hardware, kv_limit: int | None = None):
+        """`kv_limit` shrinks the KV pool until it holds one request of that many tokens."""
         self._arguments = arguments
         self._hardware = hardware
         self.chip = chip = hardware.chip
@@ -25,8 +25,8 @@ class Layout:
         self.weights_gib = self.model.weights_gib(chip)
         reserved = 0 if chip.is_tpu else _GPU_ACTIVATIONS_GIB * self.chips
         self.pool_kib: float = (self.cap_gib - self.weights_gib - reserved) * KIB_PER_GIB
-        if room_for is not None:
-            self.pool_kib = min(self.pool_kib, self.request_kib(room_for))
+        if kv_limit is not None:
+            self.pool_kib = min(self.pool_kib, self.request_kib(kv_limit))
         asked = arguments.max_model_len or self.model.size.context
         self.max_model_len: int = max(1, self.longest_request()) if asked == -1 else asked
 

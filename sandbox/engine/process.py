@@ -31,7 +31,7 @@ class Launch:
     write: Callable[[str], None]
     on_exit: Callable[[int], None]
     has_weights: Callable[[str], bool]
-    room_for: int | None = None
+    kv_limit: int | None = None  # The KV cache holds one request of at most this many tokens.
     fault: BootFault | None = None
 
 
@@ -169,7 +169,7 @@ class Engine:
             raise failures.hub_limit(arguments.model)
         if catalog.is_stored(arguments.model) and not launch.has_weights(arguments.model):
             raise catalog.not_found(arguments.model)
-        layout = Layout(arguments, launch.hardware, launch.room_for)
+        layout = Layout(arguments, launch.hardware, launch.kv_limit)
         layout.check_config()
 
         printer.loading(arguments.model, layout, version)

@@ -173,10 +173,11 @@ class Completion:
 
     def _check_options(self) -> None:
         options, wanted = self.options, self.options.response_format
-        if (heat := options.temperature) < 0:
-            raise _invalid("temperature", f"temperature must be non-negative, got {heat}.", heat)
-        if not 0 < (share := options.top_p) <= 1:
-            raise _invalid("top_p", f"top_p must be in (0, 1], got {share}.", share)
+        if (temperature := options.temperature) < 0:
+            message = f"temperature must be non-negative, got {temperature}."
+            raise _invalid("temperature", message, temperature)
+        if not 0 < (top_p := options.top_p) <= 1:
+            raise _invalid("top_p", f"top_p must be in (0, 1], got {top_p}.", top_p)
         for limit in (options.max_completion_tokens, options.max_tokens):
             if limit is not None and limit < 1:
                 raise _invalid("max_tokens", f"max_tokens must be at least 1, got {limit}.", limit)

@@ -13,7 +13,7 @@ _AREAS = {
     "Americas": ([region for region in REGIONS if region.startswith("us-")], 1.0),
     "Elsewhere": ([region for region in REGIONS if not region.startswith("us-")], 1.1),
 }
-# We offer none, but its name has the H100's inside it.
+# No machine here has this GPU. It is listed because a loose match would take it for the H100.
 _LOOK_ALIKE = Rate("Nvidia H100 80GB Mega GPU", 10.344, 4.4239)
 # On-demand, spot and flex-start.
 _TPUS = {"V5e": (1.20, 0.5779, 0.60), "V6e": (2.70, 1.4033, 1.35)}
@@ -79,7 +79,7 @@ def _compute() -> list[tuple[str, float, str]]:
     return [*((f"{name} running", usd, unit) for name, usd, unit in running), *_STORAGE]
 
 
-def sold_as(sku: str, provisioning: str) -> str:
+def sku_name(sku: str, provisioning: str) -> str:
     """The name of a GPU's, a TPU's or a local SSD's SKU on these terms."""
     if provisioning == "SPOT":
         return f"{sku} attached to Spot Preemptible VMs"
@@ -90,12 +90,14 @@ def sold_as(sku: str, provisioning: str) -> str:
     return sku
 
 
-def host_sold_as(series: str, provisioning: str) -> str:
+def host_sku_prefix(series: str, provisioning: str) -> str:
     """How the names of the SKUs of its cores and its memory begin."""
     cores = (gpu.rates[1] for gpu in GPUS)
     if provisioning == "FLEX_START" and any(c.name == series and c.flex_start for c in cores):
         return f"DWS Defined Duration {series}"
-    return f"{'Spot Preemptible ' * (provisioning == 'SPOT')}{series} Instance"
+    if provisioning == "SPOT":
+        return f"Spot Preemptible {series} Instance"
+    return f"{series} Instance"
 
 
 class BillingCatalog:
@@ -110,7 +112,7 @@ class BillingCatalog:
         }
 
     def usd_per_hour(self, name: str, region: str) -> float:
-        """Of one unit of the SKU whose description begins so."""
+        """The price of one unit of the SKU whose description begins with `name`."""
         (expression,) = (
             each["pricingInfo"][0]["pricingExpression"]
             for listed in self.skus.values()

@@ -24,11 +24,11 @@ _DEMO_BOOT_SECONDS = 3.0
 
 class Context:
     def __init__(self, boot_seconds: float) -> None:
-        haste = max(1.0, _DEMO_BOOT_SECONDS / max(boot_seconds, 0.001))
+        speedup = max(1.0, _DEMO_BOOT_SECONDS / max(boot_seconds, 0.001))
         self.base_url = ""
         self.background = Background(boot_seconds)
-        self.faults = Faults(log_reads_per_minute=round(60 * haste))
-        self.model = ModelControls(speed=haste)
+        self.faults = Faults(log_reads_per_minute=round(60 * speedup))
+        self.model = ModelControls(speed=speedup)
         self.real_model: RealModel | None = None
         self.vllm: Vllm | None = None
         self.pubsub = PubSub(self.background, self.faults)

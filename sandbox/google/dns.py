@@ -101,8 +101,12 @@ def _checked(record: Json) -> Json:
     name, kind, data = record.get("name", ""), record.get("type"), record.get("rrdatas")
     if not re.fullmatch(rf"([\w-]{{1,63}}\.)*{re.escape(DOMAIN)}", name):
         raise ApiError(400, f"Invalid value for 'entity.rrset.name': '{name}'")
-    is_a_set = data and len(set(data)) == len(data)
-    if not kind or not data or not is_a_set or not all(_is_valid(kind, each) for each in data):
+    if (
+        not kind
+        or not data
+        or len(set(data)) < len(data)
+        or not all(_is_valid(kind, d) for d in data)
+    ):
         raise ApiError(400, f"Invalid value for 'entity.rrset.rrdata': '{data}'")
     ttl = record.get("ttl", 0)
     return {

@@ -45,7 +45,7 @@ class DockerHost(Server):
         self.stop_container()
 
     def give_notice(self, take_back: Callable[[], None]) -> None:
-        """Of a preemption. The machine shuts down, and goes as soon as its engine has ended."""
+        """Begins a preemption. `take_back` is called once the engine has finished its requests."""
         engine, self.is_up = self.engine, False
 
         async def shut_down(engine: Engine) -> None:

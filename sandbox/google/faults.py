@@ -37,7 +37,7 @@ class Faults:
     stockouts: set[str] = field(default_factory=set)  # Zones, or regions for Cloud Run.
     spot_stockouts: set[str] = field(default_factory=set)  # Zones that have only on-demand.
     no_quota: set[str] = field(default_factory=set)  # Zones, regions, or "global" for all GPUs.
-    # What the Cloud Quotas API says of an id, in place of the truth. None: that there is no such.
+    # By id, a false limit for the Cloud Quotas API to report. None makes the id unknown.
     told_quotas: dict[str, int | None] = field(default_factory=dict)
     disabled_apis: set[str] = field(default_factory=set)  # Such as "tpu.googleapis.com".
     denied: set[str] = field(default_factory=set)  # Permissions, or globs of them.
@@ -53,7 +53,7 @@ class Faults:
     rate_limited: bool = False
     hub_limits_cloud_run: bool = False  # Its shared addresses get 429 unless they send a token.
     partial_metrics: bool = False  # Monitoring cannot reach a region, and answers without it.
-    empty_log_pages: int = 0  # So many reads of the log end before they have found anything.
+    empty_log_pages: int = 0  # The next this many reads of the log give only a page token.
     duplicates: bool = False
     reordering: bool = False
     failing_calls: list[tuple[str, CallFault]] = field(default_factory=list)

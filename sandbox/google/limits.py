@@ -96,8 +96,9 @@ class CloudQuotas:
             if (limit := self._faults.told_quotas[quota]) is None:
                 raise _unknown(service, quota)
             return dict.fromkeys(places.REGIONS, limit)
-        for kind in GPUS if service == "compute.googleapis.com" else ():
-            if kind.quota == gpu_family or quota == quota_id(kind, is_preemptible=True):
+        for kind in GPUS:
+            is_asked = kind.quota == gpu_family or quota == quota_id(kind, is_preemptible=True)
+            if service == "compute.googleapis.com" and is_asked:
                 return {region: gpu_limit(kind, region, self._faults) for region in kind.zones}
         for (family, _), ids in TPU_QUOTAS.items():
             if service == "tpu.googleapis.com" and quota in ids:

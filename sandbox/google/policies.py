@@ -9,8 +9,8 @@ from sandbox.engine.controls import Json
 from sandbox.google.faults import Faults
 from sandbox.google.rest import Call, serves
 
-MODULES_BUCKET = "-gemma-ops-weights"
-GATEWAYS_SECRET = "gemma-ops-gateway"
+WEIGHTS_BUCKET_SUFFIX = "-gemma-ops-weights"
+_GATEWAY_SECRET = "gemma-ops-gateway"
 
 
 @cache
@@ -34,11 +34,11 @@ class Policies:
 
     @serves("v1", "storage.buckets.getIamPolicy")
     def of_bucket(self, call: Call, bucket: str) -> Json:
-        return self._policy(bucket.removesuffix(MODULES_BUCKET), "weights")
+        return self._policy(bucket.removesuffix(WEIGHTS_BUCKET_SUFFIX), "weights")
 
     @serves("v1", "secretmanager.projects.secrets.getIamPolicy")
     def of_secret(self, call: Call, project: str, secret: str) -> Json:
-        return self._policy(project, "gateway_config" if secret == GATEWAYS_SECRET else "hf_token")
+        return self._policy(project, "gateway_config" if secret == _GATEWAY_SECRET else "hf_token")
 
     def _policy(self, project: str, target: str) -> Json:
         members: dict[str, list[str]] = {}

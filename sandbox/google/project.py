@@ -1,12 +1,12 @@
-"""What a project says about itself: permissions, enabled APIs and registered models."""
+"""What a project says about itself: permissions and enabled APIs."""
 
 import re
 
 from sandbox.engine.controls import Json
 from sandbox.google.errors import ApiError
 from sandbox.google.faults import Faults
-from sandbox.google.rest import Call, page, serves
-from sandbox.google.values import PROJECT_NUMBER, numeric_id, rfc3339
+from sandbox.google.rest import Call, serves
+from sandbox.google.values import PROJECT_NUMBER
 
 _MOST_PERMISSIONS, _MOST_SERVICES = 100, 30
 
@@ -51,22 +51,3 @@ class Access:
             raise ApiError(400, f"names must hold 1 to {_MOST_SERVICES} services under {prefix}")
         services = (name.removeprefix(prefix) for name in names)
         return {"services": [self.get_service(call, parents, project, each) for each in services]}
-
-
-class Vertex:
-    def __init__(self) -> None:
-        self._models: dict[tuple[str, str], list[Json]] = {}
-
-    def register(self, project: str, region: str, name: str, uri: str) -> None:
-        model = {
-            "name": f"projects/{PROJECT_NUMBER}/locations/{region}/models/{numeric_id()}",
-            "displayName": name,
-            "versionId": "1",
-            "artifactUri": uri,
-            "createTime": rfc3339(),
-        }
-        self._models.setdefault((project, region), []).append(model)
-
-    @serves("v1", "aiplatform.projects.locations.models.list")
-    def list_models(self, call: Call, project: str, region: str) -> Json:
-        return page(call, "models", self._models.get((project, region), []), 100)

@@ -43,10 +43,10 @@ class Server(ABC):
         self.id = numeric_id()
         self.created = rfc3339()
         self.restarts_left = 0
-        # Of the platform's own limit on this run.
+        # When the platform's own run limit ends it.
         self.deadline: datetime | None = None
         self._billed: LineItem | None = None
-        self._room_for: int | None = None
+        self._kv_limit: int | None = None
         self._next_fault: BootFault | None = None
 
     @property
@@ -101,7 +101,7 @@ class Server(ABC):
             case "recover":
                 engine.recover()
             case "kv_cache":
-                self._room_for = _starved_room(engine)
+                self._kv_limit = _starved_kv_limit(engine)
                 self._kill_and_start(engine)
             case "weights":
                 self._next_fault = "cut_weights"
@@ -147,7 +147,7 @@ class Server(ABC):
             write,
             on_exit,
             has_weights=lambda model: context.storage.holds_model(locate(model)),
-            room_for=self._room_for,
+            kv_limit=self._kv_limit,
             fault=self._next_fault or context.faults.take_boot_fault(),
         )
         self._next_fault = None
@@ -161,7 +161,7 @@ class Server(ABC):
         return engine
 
 
-def _starved_room(engine: Engine) -> int:
+def _starved_kv_limit(engine: Engine) -> int:
     """Too few tokens for the context that it serves, and enough for a shorter one."""
     if isinstance(engine, RealEngine):
         context = engine.max_model_len

@@ -24,7 +24,7 @@ from sandbox.google.dns import Dns
 from sandbox.google.docker import DockerHost
 from sandbox.google.limits import CloudQuotas
 from sandbox.google.longrunning import LongRunning
-from sandbox.google.project import Access, Vertex
+from sandbox.google.project import Access
 from sandbox.google.rest import Call, Router
 from sandbox.google.run.api import CloudRun
 from sandbox.google.run.gateway.network import PrivateNetwork
@@ -35,6 +35,7 @@ from sandbox.google.servers import Resource, Server
 from sandbox.google.tpu.api import Tpus
 from sandbox.google.tpu.queued import QueuedTpu
 from sandbox.google.values import BACKEND_LABEL
+from sandbox.google.vertex import Vertex
 from sandbox.vllm.program import Vllm
 
 P = ParamSpec("P")

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from sandbox.engine.controls import Json
 from sandbox.google.errors import ApiError
-from sandbox.google.policies import MODULES_BUCKET, Policies
+from sandbox.google.policies import WEIGHTS_BUCKET_SUFFIX, Policies
 from sandbox.google.rest import Call, page, serves
 from sandbox.google.values import rfc3339
 
@@ -41,7 +41,7 @@ class Storage:
             self.put(bucket, f"{folder}/{name}", data)
 
     def holds_model(self, uri: str) -> bool:
-        """As far as a server may see."""
+        """Whether the model is there, and the servers have the roles to read it."""
         if not _TO_STREAM.issubset(self._policies.roles("server", "weights")):
             return False
         bucket, _, name = f"{uri.removeprefix('gs://').rstrip('/')}/config.json".partition("/")
@@ -112,7 +112,7 @@ class Storage:
         return web.json_response(self._describe(bucket, name))
 
     def _objects(self, bucket: str) -> dict[str, bytes]:
-        if bucket.endswith(MODULES_BUCKET):
+        if bucket.endswith(WEIGHTS_BUCKET_SUFFIX):
             self.buckets.setdefault(bucket, {})
         if bucket not in self.buckets:
             raise ApiError(404, "The specified bucket does not exist.")

@@ -155,7 +155,7 @@ class Divider(Block):
     type: Literal["divider"]
 
 
-class Context(Block):
+class ContextBlock(Block):
     type: Literal["context"]
     elements: Annotated[list[Annotated[Plain | Mrkdwn | Image, BY_TYPE]], _up_to(10)]
 
@@ -265,7 +265,7 @@ class Table(Block):
     column_settings: Annotated[list[Column | None], Field(max_length=20)] = []
 
 
-Common = Section | Header | Divider | Context | Actions | ImageBlock | RichText | Input
+Common = Section | Header | Divider | ContextBlock | Actions | ImageBlock | RichText | Input
 
 
 class MessageBlocks(Part):

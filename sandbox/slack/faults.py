@@ -46,7 +46,7 @@ class Fault:
         return web.Response(status=500, text=page, content_type="text/html")
 
 
-class Faults:
+class SlackFaults:
     def __init__(self) -> None:
         self._faults: list[Fault] = []
 
@@ -61,7 +61,7 @@ class Faults:
     ) -> None:
         """Breaks a method for `times` calls, or until cleared.
 
-        `method` is a Web API method, "response_url", "upload", "handshake", or "*" for all.
+        `method` is a Web API method, "response_url", "upload", "download", "handshake" or "*".
         `seconds` is a rate limit's Retry-After (default 1) or a stall's length (until cleared).
         """
         self._faults.append(Fault(method, kind, times, error, seconds))

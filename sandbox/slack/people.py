@@ -9,7 +9,7 @@ from sandbox.slack.messages import Content, File, Message
 from sandbox.slack.methods.views import read_view
 from sandbox.slack.modals import Entry, Modal, Screen
 from sandbox.slack.responses import respond
-from sandbox.slack.state import Call, Exchange, State
+from sandbox.slack.state import Exchange, SlackCall, State
 from sandbox.slack.text import encode_typed, escape
 from sandbox.slack.workspace import BOT, OPS, SLACKBOT, TEAM
 
@@ -244,7 +244,7 @@ class Person:
     def _refuse_ack(self, exchange: Exchange, refusal: Refusal) -> None:
         exchange.error = refusal.body["error"]
         details = refusal.body.get("response_metadata", {}).get("messages", [])
-        self._slack.calls.append(Call("ack", exchange.ack, refusal.body["error"], details))
+        self._slack.calls.append(SlackCall("ack", exchange.ack, refusal.body["error"], details))
 
     def _report_failure(self, exchange: Exchange, what: str) -> None:
         if exchange.error:

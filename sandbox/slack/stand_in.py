@@ -10,7 +10,7 @@ from sandbox.slack.delivery import Delivery
 from sandbox.slack.messages import Content, Message
 from sandbox.slack.payloads import message_event
 from sandbox.slack.people import Person
-from sandbox.slack.state import Call, Exchange, State
+from sandbox.slack.state import Exchange, SlackCall, State
 from sandbox.slack.web_api import WebApi
 from sandbox.slack.workspace import BOT
 
@@ -63,7 +63,7 @@ class SlackStandIn(State):
     def person(self, user: str) -> Person:
         return Person(self, self._delivery, user)
 
-    def calls_to(self, method: str) -> list[Call]:
+    def calls_to(self, method: str) -> list[SlackCall]:
         return [call for call in self.calls if call.method == method]
 
     async def redeliver(self, exchange: Exchange, via: str | None = None) -> None:

@@ -10,14 +10,14 @@ from urllib.parse import quote
 
 from sandbox.slack import pings
 from sandbox.slack.arguments import Json
-from sandbox.slack.faults import Faults
+from sandbox.slack.faults import SlackFaults
 from sandbox.slack.messages import Content, File, Message
 from sandbox.slack.modals import Modal, Screen
 from sandbox.slack.workspace import BOT, SIGNING_SECRET, Workspace
 
 
 @dataclass
-class Call:
+class SlackCall:
     """One request from the bot: a Web API method, "response_url", "upload" or "download"."""
 
     method: str
@@ -71,8 +71,8 @@ class State:
         self.share_delay = 0.3
 
         self.workspace = Workspace()
-        self.faults = Faults()
-        self.calls: list[Call] = []
+        self.faults = SlackFaults()
+        self.calls: list[SlackCall] = []
         self.exchanges: dict[str, Exchange] = {}
         self.files: dict[str, File] = {}
         self.modals: list[Modal] = []

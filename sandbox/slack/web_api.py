@@ -7,41 +7,43 @@ from collections.abc import Callable
 from aiohttp import web
 
 from sandbox.slack.arguments import Arguments, Refusal
-from sandbox.slack.budgets import Budgets
 from sandbox.slack.faults import rate_limited
 from sandbox.slack.methods import METHODS, files
 from sandbox.slack.methods.checks import need_scope
+from sandbox.slack.rate_limits import RateLimits
 from sandbox.slack.responses import use_response_url
-from sandbox.slack.state import Call, State
+from sandbox.slack.state import SlackCall, State
 from sandbox.slack.workspace import APP_TOKEN, BOT_TOKEN
 
 
 class WebApi:
     def __init__(self, slack: State) -> None:
         self._slack = slack
-        self._budgets = Budgets()
+        self._limits = RateLimits()
 
     async def method(self, request: web.Request) -> web.Response:
         name = request.match_info["method"]
         try:
             args = await _read_arguments(request)
         except Refusal as refusal:
-            return await self._serve(request, Call(name, {}), _answering(refusal))
+            return await self._serve(request, SlackCall(name, {}), _answering(refusal))
         in_body = str(args.pop("token", ""))
         token = _bearer(request) or in_body
-        return await self._serve(request, Call(name, args), lambda: self._run(name, token, args))
+        return await self._serve(
+            request, SlackCall(name, args), lambda: self._run(name, token, args)
+        )
 
     async def response_url(self, request: web.Request) -> web.Response:
         try:
             body = _json_object(await request.read())
         except Refusal:
             return web.Response(status=400, text="invalid_payload")
-        key, call = request.match_info["key"], Call("response_url", body)
+        key, call = request.match_info["key"], SlackCall("response_url", body)
         return await self._serve(request, call, lambda: use_response_url(self._slack, key, body))
 
     async def upload(self, request: web.Request) -> web.Response:
         file_id, content = request.match_info["file"], await request.read()
-        call = Call("upload", {"file_id": file_id})
+        call = SlackCall("upload", {"file_id": file_id})
         return await self._serve(
             request, call, lambda: files.receive(self._slack, file_id, content)
         )
@@ -49,13 +51,13 @@ class WebApi:
     async def download(self, request: web.Request) -> web.Response:
         file_id, token = request.match_info["file"], _bearer(request)
         is_the_bot = token == BOT_TOKEN or (self._slack.any_token and token.startswith("xoxb-"))
-        call = Call("download", {"file_id": file_id})
+        call = SlackCall("download", {"file_id": file_id})
         return await self._serve(
             request, call, lambda: files.download(self._slack, file_id, is_the_bot)
         )
 
     async def _serve(
-        self, request: web.Request, call: Call, act: Callable[[], web.Response]
+        self, request: web.Request, call: SlackCall, act: Callable[[], web.Response]
     ) -> web.Response:
         self._slack.calls.append(call)
         if fault := self._slack.faults.take(call.method):
@@ -82,7 +84,7 @@ class WebApi:
             if scope:
                 need_scope(slack, scope)
             channel = str(args.get("channel"))
-            wait = slack.rate_limits and self._budgets.spend(name, per_minute, channel, slack.now())
+            wait = slack.rate_limits and self._limits.spend(name, per_minute, channel, slack.now())
             if wait:
                 return rate_limited(wait)
             body = {"ok": True, **run(slack, args)}

@@ -70,7 +70,7 @@ class RealEngine(Engine):
                 if launch.fault == "cut_weights":
                     folder = Path(stack.enter_context(TemporaryDirectory(prefix="vllm-")))
                     copy_cut_short(self._vllm.weights, folder)
-                words = self._vllm.arguments(launch.words, self._port, folder, launch.room_for)
+                words = self._vllm.arguments(launch.words, self._port, folder, launch.kv_limit)
                 async with self._vllm.running("serve", *words) as self.process:
                     if self.exited:
                         return

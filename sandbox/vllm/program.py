@@ -67,16 +67,16 @@ class Vllm:
         ]
 
     def arguments(
-        self, words: list[str], port: int, folder: Path | None = None, room_for: int | None = None
+        self, words: list[str], port: int, folder: Path | None = None, kv_limit: int | None = None
     ) -> list[str]:
         """`words` with another model, and more flags after them.
 
         vLLM checks every value and keeps the last, so it still refuses a bad one in `words`.
-        `room_for` is a number of tokens to which the KV cache is starved.
+        `kv_limit` is a number of tokens to which the KV cache is starved.
         """
         asked, facts = read_arguments(words), WEIGHTS[self.weights]
         model = str(folder or weights_folder(self.weights))
-        room = room_for * facts.kv_bytes_per_token if room_for else _KV_CACHE_MIB * 2**20
+        room = kv_limit * facts.kv_bytes_per_token if kv_limit else _KV_CACHE_MIB * 2**20
         added = ["--dtype", "float32", "--enforce-eager", "--kv-cache-memory-bytes", str(room)]
         added += ["--host", "127.0.0.1", "--port", str(port)]
         if asked.kv_cache_dtype:

@@ -68,17 +68,17 @@ def weights_folder(weights: Weights) -> Path:
 
 def fetch_weights(weights: Weights) -> Path:
     target = weights_folder(weights)
-    workshop = target.with_name("unfinished")
+    unfinished = target.with_name("unfinished")
     if target.exists():
         return target
     with one_fetch_at_a_time(), explained(f"The weights of {weights} could not be made"):
-        shutil.rmtree(workshop, ignore_errors=True)
+        shutil.rmtree(unfinished, ignore_errors=True)
         try:
             if not target.exists():
-                _make(weights, workshop)
-                workshop.rename(target)
+                _make(weights, unfinished)
+                unfinished.rename(target)
         finally:
-            shutil.rmtree(workshop, ignore_errors=True)
+            shutil.rmtree(unfinished, ignore_errors=True)
     return target
 
 

@@ -169,7 +169,9 @@ def check_network(body: Json, region: str, context: Context) -> None:
 
 
 def check_accelerators(accelerators: list[Json], machine: MachineType) -> None:
-    for each in accelerators if not machine.takes_gpus else []:
+    if machine.takes_gpus:
+        return
+    for each in accelerators:
         asked = last_part(each.get("acceleratorType", "")), each.get("acceleratorCount")
         if asked != (machine.accelerator, machine.gpus):
             why = f"Machine type {machine.name} comes with {machine.gpus} {machine.accelerator}."

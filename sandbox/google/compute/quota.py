@@ -14,7 +14,7 @@ _REGIONS_AT_FULL_QUOTA = 4
 
 
 def regional(vms: Iterable[Vm], region: str, faults: Faults) -> list[Json]:
-    """Those that `regions.get` tells."""
+    """The quotas that `regions.get` reports."""
     here = [vm for vm in vms if region_of(vm.zone) == region]
     older = [(gpu, spot) for gpu in GPUS if not gpu.is_new for spot in (False, True)]
     return [
@@ -36,7 +36,7 @@ def quota_id(gpu: Gpu, is_preemptible: bool) -> str:
 
 
 def refusal(vm: Vm, project_vms: list[Vm], faults: Faults) -> OperationError | None:
-    """If there is too little for `vm`, which is among `project_vms`, to have its hardware."""
+    """The error if starting `vm`, which is among `project_vms`, would exceed a quota."""
     if vm.machine.gpu is None:
         return None
     region = region_of(vm.zone)

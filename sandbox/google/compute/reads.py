@@ -13,7 +13,7 @@ from sandbox.google.compute.catalog import (
 from sandbox.google.compute.instances import Instances
 from sandbox.google.context import NETWORKS, Context
 from sandbox.google.errors import not_found
-from sandbox.google.machines import MACHINE_TYPES
+from sandbox.google.machines import MACHINE_TYPES, MachineType
 from sandbox.google.rest import Call, serves
 from sandbox.google.values import PROJECT_NUMBER
 
@@ -183,13 +183,15 @@ def _machine_types(zone: str) -> list[Json]:
             "zone": zone,
             "guestCpus": machine.cpus,
             "memoryMb": machine.memory_gib * 1024,
-            "accelerators": [
-                {"guestAcceleratorType": machine.accelerator, "guestAcceleratorCount": machine.gpus}
-            ][: machine.gpus],
+            "accelerators": [_accelerator(machine)] if machine.gpus else [],
         }
         for machine in MACHINE_TYPES.values()
         if machine.is_in(zone)
     ]
+
+
+def _accelerator(machine: MachineType) -> Json:
+    return {"guestAcceleratorType": machine.accelerator, "guestAcceleratorCount": machine.gpus}
 
 
 def _named(call: Call, name: str, items: list[Json]) -> Json:

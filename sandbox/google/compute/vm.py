@@ -7,7 +7,7 @@ from datetime import timedelta
 from sandbox.engine.catalog import Hardware
 from sandbox.engine.controls import Json
 from sandbox.google.background import Task, cancel
-from sandbox.google.billing import host_sold_as, sold_as
+from sandbox.google.billing import host_sku_prefix, sku_name
 from sandbox.google.compute import checks
 from sandbox.google.compute.catalog import LINK, machine_type
 from sandbox.google.context import Context
@@ -121,13 +121,13 @@ class Vm(DockerHost):
         return {_DISK_SKUS.get(kind, kind): float(self.disk["sizeGb"])}
 
     def _machine_skus(self) -> dict[str, float]:
-        machine, way = self.machine, self.scheduling["provisioningModel"]
-        host = host_sold_as(machine.name.partition("-")[0].upper(), way)
+        machine, provisioning = self.machine, self.scheduling["provisioningModel"]
+        host = host_sku_prefix(machine.name.partition("-")[0].upper(), provisioning)
         skus = {
             f"{host} Core": machine.cpus,
             f"{host} Ram": machine.memory_gib,
-            sold_as(machine.gpu.rates[0].name if machine.gpu else "", way): machine.gpus,
-            sold_as("SSD backed Local Storage", way): machine.local_ssds * LOCAL_SSD_GB,
+            sku_name(machine.gpu.rates[0].name if machine.gpu else "", provisioning): machine.gpus,
+            sku_name("SSD backed Local Storage", provisioning): machine.local_ssds * LOCAL_SSD_GB,
         }
         return {sku: amount for sku, amount in skus.items() if amount}
 

@@ -47,7 +47,7 @@ class Service(Server):
         self.ready: Revision | None = None
         self.split = Split([])
         # The instances of other revisions, by name.
-        self._beside: dict[str, Engine] = {}
+        self._other_instances: dict[str, Engine] = {}
         self._answering = Counter[Engine]()
         self.wakes = 0
         self.usage = Usage(project, self._resource(f"{name}-00001"))
@@ -79,8 +79,8 @@ class Service(Server):
 
     def stop_instances(self) -> None:
         self.stop_container()
-        while self._beside:
-            self._beside.popitem()[1].terminate()
+        while self._other_instances:
+            self._other_instances.popitem()[1].terminate()
 
     def stop_container(self) -> None:
         cancel(self._waking)
@@ -104,7 +104,7 @@ class Service(Server):
             return True
         engine = self._start_instance(revision)
         if has_passed := await self._passes_probe(engine, revision):
-            self._beside[revision.name] = engine
+            self._other_instances[revision.name] = engine
         return has_passed
 
     def route(self, routes: list[Route]) -> None:
@@ -113,11 +113,11 @@ class Service(Server):
         if busiest is not self.ready:
             cancel(self._waking)
             if self.ready and self.engine:
-                self._beside[self.ready.name] = self.engine
-            self.ready, self.engine = busiest, self._beside.pop(busiest.name, None)
+                self._other_instances[self.ready.name] = self.engine
+            self.ready, self.engine = busiest, self._other_instances.pop(busiest.name, None)
         self.split = Split(routes)
-        for name in self._beside.keys() - {route.revision.name for route in routes}:
-            self.context.background.spawn(self._retire(self._beside.pop(name)))
+        for name in self._other_instances.keys() - {route.revision.name for route in routes}:
+            self.context.background.spawn(self._retire(self._other_instances.pop(name)))
 
     async def serve(self, request: web.Request, path: str, tag: str = "") -> web.StreamResponse:
         if self.ready is None or self.is_stopped:
@@ -146,8 +146,8 @@ class Service(Server):
 
     async def _awake(self, revision: Revision) -> Engine | None:
         if revision is not self.ready:
-            if (engine := self._beside.get(revision.name)) is None or engine.exited:
-                engine = self._beside[revision.name] = self._start_instance(revision)
+            if (engine := self._other_instances.get(revision.name)) is None or engine.exited:
+                engine = self._other_instances[revision.name] = self._start_instance(revision)
             if engine.api is None:
                 await self._passes_probe(engine, revision)
             return engine

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from sandbox.engine.controls import Json
 from sandbox.google.background import Task, cancel
-from sandbox.google.billing import sold_as
+from sandbox.google.billing import sku_name
 from sandbox.google.context import Context
 from sandbox.google.docker import DockerHost
 from sandbox.google.tpu import checks
@@ -157,7 +157,7 @@ class QueuedTpu(DockerHost):
         self.node_state = "CREATING"
         await self._spend_time_in("PROVISIONING")
         self.state, self.node_state = "ACTIVE", "READY"
-        self._bill_only({sold_as(_SKUS[self.family], self.provisioning): self.chips})
+        self._bill_only({sku_name(_SKUS[self.family], self.provisioning): self.chips})
         if self.provisioning == "FLEX_START":
             end = parse_time(self._body.get("runDuration", {}).get("terminationTime", ""))
             self.deadline = end or now() + timedelta(seconds=checks.run_seconds(self._body))

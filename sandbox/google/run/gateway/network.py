@@ -35,11 +35,13 @@ class PrivateNetwork:
         records, targets = self._dns.records(project), []
         if not name.startswith("_"):
             return Records(["127.0.0.1"] if name in records else [], [])
-        for record in [] if "srv" in self.lost else records.get(name, []):
+        if "srv" in self.lost:
+            return Records([], [])
+        for record in records.get(name, []):
             priority, weight, port, target = record.split()
             for address in records.get(target, [])[:1]:
-                nearby = self._port_for(address, int(port))
-                targets.append(Target(int(priority), int(weight), nearby, target))
+                local_port = self._port_for(address, int(port))
+                targets.append(Target(int(priority), int(weight), local_port, target))
         return Records([], targets)
 
     def _port_for(self, address: str, port: int) -> int:

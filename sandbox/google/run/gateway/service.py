@@ -23,8 +23,8 @@ from sandbox.google.run.service import host_skus
 from sandbox.google.run.traffic import Revision
 from sandbox.google.servers import Resource
 
-_LOOK_SECONDS = 0.05
-_OF_ONE_HOP = {"connection", "transfer-encoding", "keep-alive", "expect"}
+_POLL_SECONDS = 0.05
+_HOP_BY_HOP = {"connection", "transfer-encoding", "keep-alive", "expect"}
 
 
 @dataclass
@@ -72,7 +72,7 @@ class GatewayRecord(ServiceRecord):
         relay = asyncio.create_task(self._relay(instance, request))
         try:
             while not relay.done():
-                await asyncio.wait([relay], timeout=_LOOK_SECONDS)
+                await asyncio.wait([relay], timeout=_POLL_SECONDS)
                 if request.transport is None and self._passes_disconnects(instance.revision):
                     return drop(request)
             return relay.result()
@@ -127,13 +127,13 @@ class GatewayRecord(ServiceRecord):
             is_up = await _probe(instance, running)
             instance.started.set_result(running.url if is_up else None)
             while is_up and (instance.in_flight or not instance.is_retired):
-                await asyncio.sleep(_LOOK_SECONDS)
-            await asyncio.sleep(_LOOK_SECONDS)  # For its last line of log.
+                await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)  # For its last line of log.
 
     async def _relay(self, instance: _Instance, request: web.Request) -> web.StreamResponse:
         assert instance.client
         target = request.raw_path.removeprefix(f"/cloudrun/{self.host}") or "/"
-        lost = _OF_ONE_HOP | self._network.lost
+        lost = _HOP_BY_HOP | self._network.lost
         async with instance.client.request(
             request.method,
             URL(f"{instance.started.result()}{target}", encoded=True),
@@ -141,7 +141,7 @@ class GatewayRecord(ServiceRecord):
             data=await request.read() or None,
             allow_redirects=False,
         ) as answer:
-            headers = [(k, v) for k, v in answer.headers.items() if k.lower() not in _OF_ONE_HOP]
+            headers = [(k, v) for k, v in answer.headers.items() if k.lower() not in _HOP_BY_HOP]
             response = web.StreamResponse(status=answer.status, headers=headers)
             await response.prepare(request)
             async for chunk in answer.content.iter_any():
@@ -171,5 +171,5 @@ async def _probe(instance: _Instance, running: haproxy.Haproxy) -> bool:
             async with asyncio.timeout(1), instance.client.get(url) as answer:
                 if answer.ok:
                     return True
-        await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(_POLL_SECONDS)
     return False

@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 _POST_BURST = 10
 
 
-class Budgets:
+class RateLimits:
     def __init__(self) -> None:
         self._calls: dict[str, deque[float]] = defaultdict(deque)
         self._channel_clear_at: dict[str, float] = {}
