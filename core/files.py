@@ -14,7 +14,7 @@ from core.errors import BadSettings, UsageError
 # What editors, shells and spreadsheets save. Among all code pages, a short file is often misjudged.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
-LARGEST_FILE = 1_000_000
+LARGEST_TOML_MB = 1
 DEEPEST_KEY = 16
 _KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
 _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{DEEPEST_KEY}}}")
@@ -34,25 +34,25 @@ def decode(data: bytes) -> str:
     return data.decode(encoding_of(data), errors="replace")
 
 
-def read_start(path: Path, limit: int) -> bytes:
-    """Of a user's file, at most one byte over the limit, which shows that it is too large."""
+def read_limited(path: Path, most_mb: int, name: str | None = None) -> bytes:
+    """A user's file, of which no more than the limit is read. Errors call it `name`."""
     try:
         with path.open("rb") as stream:
-            return stream.read(limit + 1)
+            data = stream.read((most_mb << 20) + 1)
     except OSError as error:
-        raise UsageError(f"Cannot read {path}: {str(error.strerror).lower()}.") from None
+        raise UsageError(f"Cannot read {name or path}: {error.strerror}.") from None
+    if len(data) > most_mb << 20:
+        raise UsageError(f"Cannot read {name or path}: it is over {most_mb} MB.")
+    return data
 
 
 def read_toml(path: Path, kind: str) -> dict[str, Any]:
     """Refuses quickly what would stall the parser. Errors call it "the `kind` file"."""
     file = f"{kind} file {path}"
     try:
-        with path.open("rb") as stream:
-            data = stream.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise BadSettings(f"Cannot read the {file}: {error.strerror}.") from None
-    if len(data) > LARGEST_FILE:
-        raise BadSettings(f"The {file} is larger than 1 MB.")
+        data = read_limited(path, LARGEST_TOML_MB, f"the {file}")
+    except UsageError as problem:
+        raise BadSettings(problem.message) from None
     # Web pages and chat put no-break spaces into what is copied from them.
     text = decode(data).replace("\xa0", " ")
     # Before parsing, which takes the square of a key's depth.

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from core.errors import UsageError
+from core.files import read_limited
 
 ABOUT_AN_IMAGE = "What does this show? If it shows a failure, say what went wrong."
 LARGEST_MB = 10
@@ -19,13 +20,7 @@ SIGNATURES = {
 
 def image_part(path: Path) -> dict[str, Any]:
     """Its kind is told by its content, whatever its name says."""
-    try:
-        with path.open("rb") as stream:
-            data = stream.read((LARGEST_MB << 20) + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(data) > LARGEST_MB << 20:
-        raise UsageError(f"{path} is too big: an image can be {LARGEST_MB} MB at most.")
+    data = read_limited(path, LARGEST_MB)
     kind = next((k for k, start in SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
     if kind is None:
         raise UsageError(f"{path} is not a PNG, JPEG, GIF or WebP image. Send a screenshot of it.")

@@ -7,7 +7,7 @@ from bench.files import vllm
 from bench.files.spreadsheet import WORKBOOK_STARTS, read_csv
 from bench.runs import BenchRun, Cell, priced
 from core.errors import UsageError
-from core.files import decode
+from core.files import decode, read_limited
 
 LARGEST_MB = 200
 
@@ -25,8 +25,11 @@ def read_runs(paths: Sequence[Path], usd_per_hour: float | None = None) -> list[
             files = [path]
         found: list[tuple[vllm.VllmResult, Cell]] = []
         for file in files:
+            data = read_limited(file, LARGEST_MB)
             try:
-                text = _text(file)
+                if data.startswith(WORKBOOK_STARTS):
+                    raise UsageError("it is a workbook; save the sheet as CSV")
+                text = decode(data)
                 if text.lstrip().startswith(("{", "[")):
                     found += vllm.read_results(text)
                 else:
@@ -43,15 +46,3 @@ def read_runs(paths: Sequence[Path], usd_per_hour: float | None = None) -> list[
             run.usd_per_hour = usd_per_hour
             run.cells = [priced(cell, usd_per_hour) for cell in run.cells]
     return runs
-
-
-def _text(path: Path) -> str:
-    try:
-        if path.stat().st_size > LARGEST_MB << 20:
-            raise UsageError(f"it is over {LARGEST_MB} MB")
-        data = path.read_bytes()
-    except OSError as error:
-        raise UsageError(str(error.strerror).lower()) from None
-    if data.startswith(WORKBOOK_STARTS):
-        raise UsageError("it is a workbook; save the sheet as CSV")
-    return decode(data)

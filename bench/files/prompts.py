@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 
 from bench.files.spreadsheet import WORKBOOK_STARTS
 from core.errors import UsageError
-from core.files import decode, read_start
+from core.files import decode, read_limited
 
 LARGEST_MB = 20
 MOST_PROMPTS = 20_000
@@ -43,14 +43,11 @@ class Prompt(BaseModel, frozen=True):
 
 
 def read_prompts(path: Path, most: int = MOST_PROMPTS) -> list[Prompt]:
-    data = read_start(path, LARGEST_MB << 20)
-    return parse_prompts(data, str(path), most)
+    return parse_prompts(read_limited(path, LARGEST_MB), str(path), most)
 
 
 def parse_prompts(data: bytes, name: str, most: int = MOST_PROMPTS) -> list[Prompt]:
     try:
-        if len(data) > LARGEST_MB << 20:
-            raise ValueError(f"it is over {LARGEST_MB} MB")
         if data.startswith(WORKBOOK_STARTS):
             raise ValueError("it is a workbook; save the sheet as CSV")
         text = re.sub(r"\r\n?", "\n", decode(data))

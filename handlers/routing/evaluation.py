@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from alerts.advice.evaluation import AT_ONCE
 from core.errors import Problem, UsageError
-from core.files import LARGEST_FILE, decode, read_start
+from core.files import decode, read_limited
 from core.messages import Bullets, Button, Message, Note, Part, Table, Text, code
 from core.redaction import redact
 from core.results import Result
@@ -29,6 +29,7 @@ Backends (a protected one is production):
 Open incidents: 1.
 - k3v9x2ma on chat, for 12 min: Slow first tokens"""
 MOST_QUESTIONS, MOST_SHOWN = 500, 10
+LARGEST_MB = 1
 Kind = Literal["question", "change", "neither"]
 KINDS: dict[Kind, str] = {"question": "Questions", "change": "Changes", "neither": "Neither"}
 
@@ -141,9 +142,7 @@ def scored(attempts: Sequence[RoutingAttempt], **about: str | bool) -> RoutingSc
 
 
 def read_questions(path: Path) -> list[LabelledQuestion]:
-    data = read_start(path, LARGEST_FILE)
-    if len(data) > LARGEST_FILE:
-        raise UsageError(f"{path} is larger than 1 MB.")
+    data = read_limited(path, LARGEST_MB)
     lines = [(n, line) for n, line in enumerate(decode(data).split("\n"), 1) if line.strip()]
     if not 0 < len(lines) <= MOST_QUESTIONS:
         raise UsageError(f"{path} must hold 1 to {MOST_QUESTIONS} questions.")

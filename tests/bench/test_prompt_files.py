@@ -103,7 +103,7 @@ def test_a_fault_is_named_with_its_line_and_without_the_text(text, fault):
 
 
 def test_a_file_that_is_missing_or_too_large_is_refused(tmp_path):
-    with pytest.raises(UsageError, match="no such file"):
+    with pytest.raises(UsageError, match="No such file"):
         read_prompts(tmp_path / "ours.csv")
     with (tmp_path / "ours.csv").open("wb") as file:
         file.truncate(100 * LARGEST_MB << 20)

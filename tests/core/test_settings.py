@@ -92,7 +92,7 @@ def test_a_file_pasted_from_a_web_page_reads_the_same(tmp_path):
         ("slack = 1", {}, "Bad setting slack in"),
         ("", {"GEMMA_OPS_SLACK__CHANEL": "C123"}, "GEMMA_OPS_SLACK__CHANEL. Did you mean channel?"),
         ("a = " + "9" * 5000, {}, "not valid TOML"),
-        ("#" * 1_000_001, {}, "larger than 1 MB"),
+        ("#" * (2**20 + 1), {}, "over 1 MB"),
         ("", {"GEMMA_OPS_ACCESS__ON_CALL": "[" * 5000}, "Bad setting access.on_call"),
         ("", {"GEMMA_OPS_SLAK__CHANNEL": "C123"}, "Did you mean slack?"),
         ("", {"GEMMA_OPS_CONFG": "x"}, "Unknown setting GEMMA_OPS_CONFG"),
