@@ -36,8 +36,6 @@ from deploy.objectives import learn_from_benchmark
 from deploy.tokens import take_off_tokens
 from deploy.traffic import Tokens
 from serving.server import (
-    QUICK_SECONDS,
-    WAKING_SECONDS,
     CredentialsRefused,
     ModelServer,
     NoAnswerInTime,
@@ -136,8 +134,7 @@ class Sweeper:
     async def _begin(self) -> str:
         """Refuses a backend that is down. Returns the name that requests must give the model."""
         backend, server = await self._reach()
-        patience = WAKING_SECONDS if backend.scales_to_zero else QUICK_SECONDS
-        await self._operation.unless_cancelled(server.require_ready(patience))
+        await self._operation.unless_cancelled(server.require_ready(backend.seconds_to_answer))
         served, load = await server.describe(), await scrape(server)
         run = BenchRun(
             run=self._operation.id,

@@ -19,6 +19,7 @@ from deploy.server import Duty, Server
 from deploy.spec import Kind, Provisioning, Spec, State
 from deploy.timetable import Timetable
 from deploy.traffic import Traffic
+from serving.server import QUICK_SECONDS, WAKING_SECONDS
 
 # Which replica speaks for a backend: the one that is nearest to serving.
 _BEST_FIRST = (
@@ -154,6 +155,11 @@ class Backend(Leased):
     @property
     def scales_to_zero(self) -> bool:
         return self.platform.scales_to_zero(self.spec)
+
+    @property
+    def seconds_to_answer(self) -> float:
+        """How long to wait for a first request, which may have to wake it."""
+        return WAKING_SECONDS if self.scales_to_zero else QUICK_SECONDS
 
     @property
     def serving(self) -> list[Server]:

@@ -20,8 +20,6 @@ from deploy.probing import load_of
 from deploy.server import Server
 from serving import chat
 from serving.server import (
-    QUICK_SECONDS,
-    WAKING_SECONDS,
     ModelInfo,
     ModelServer,
     NoAnswerInTime,
@@ -116,9 +114,8 @@ class _Examination:
         )
 
     async def port(self) -> str:
-        may_sleep = self._backend.scales_to_zero
-        await self._server.require_healthy(WAKING_SECONDS if may_sleep else QUICK_SECONDS)
-        return "awake and healthy" if may_sleep else "healthy"
+        await self._server.require_healthy(self._backend.seconds_to_answer)
+        return "awake and healthy" if self._backend.scales_to_zero else "healthy"
 
     async def details(self) -> str:
         self.model = model = await self._server.describe()

@@ -19,7 +19,7 @@ from deploy.rollout.report import RolloutReport
 from deploy.rollout.revision import RevisionCanary
 from deploy.rollout.verdict import Measurement
 from deploy.rollout.watch import TrafficWatch
-from serving.server import QUICK_SECONDS, WAKING_SECONDS, ModelServer, ServerError
+from serving.server import ModelServer, ServerError
 
 
 class Proof(Protocol):
@@ -97,9 +97,7 @@ class Rollout:
         backend, _ = await self._job.read()
         try:
             server = await self._job.fleet.connect(backend)
-            await server.require_healthy(
-                WAKING_SECONDS if backend.scales_to_zero else QUICK_SECONDS
-            )
+            await server.require_healthy(backend.seconds_to_answer)
         except ServerError as error:
             why = "It does not answer us, so a new version could not be compared with it"
             raise await self._asking_for_an_outage(why, error) from None

@@ -27,7 +27,6 @@ from deploy.fleet import Fleet
 from deploy.planning.family import short_name
 from handlers.call import Call
 from handlers.declaration import BackendArgs, Form, Lowered, Role, command
-from serving.server import QUICK_SECONDS, WAKING_SECONDS
 
 Source = Literal["file", "stored", "built-in"]
 SOURCES: dict[Source, str] = {
@@ -165,7 +164,7 @@ async def _chosen(args: EvalArgs, call: Call, backend: Backend) -> tuple[Source,
 
 async def _score_of(fleet: Fleet, backend: Backend, exam: Exam) -> BackendScore:
     server = await fleet.connect(backend)
-    await server.require_ready(WAKING_SECONDS if backend.scales_to_zero else QUICK_SECONDS)
+    await server.require_ready(backend.seconds_to_answer)
     served = await server.describe()
     return BackendScore(
         **dict(await score(server, exam)),

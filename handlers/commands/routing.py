@@ -12,7 +12,6 @@ from handlers.routing import evaluation
 from handlers.routing.evaluation import EXAMPLE_FLEET, QUESTIONS, RoutingScore
 from handlers.routing.picks import Picks, pick
 from handlers.routing.picture import picture_of
-from serving.server import QUICK_SECONDS, WAKING_SECONDS
 
 
 class RoutingArgs(BackendArgs):
@@ -28,7 +27,7 @@ async def routing(args: RoutingArgs, call: Call, fleet: Fleet) -> RoutingScore:
     backend = await fleet.find(args.backend)
     server = await fleet.connect(backend)
     await call.sink.working(f"Scoring {backend.name}. This can take a few minutes…")
-    await server.require_ready(WAKING_SECONDS if backend.scales_to_zero else QUICK_SECONDS)
+    await server.require_ready(backend.seconds_to_answer)
     info = await server.describe()
     timeout = fleet.core.settings.alerts.model_timeout.total_seconds()
 
