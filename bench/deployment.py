@@ -1,6 +1,5 @@
 """From a run back to the `deploy` that makes the same server."""
 
-import shlex
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import count
@@ -11,7 +10,7 @@ from pydantic import ValidationError
 from bench.runs import BenchRun
 from core.errors import UsageError
 from core.settings import Settings
-from deploy.planning.options import Options, changed
+from deploy.planning.options import Options, changed, options_for
 from deploy.planning.presets import presets
 from deploy.platforms.registry import PLATFORMS
 from deploy.spec import Spec
@@ -25,7 +24,7 @@ def spec_of(run: BenchRun, settings: Settings) -> Spec | None:
     alike = [
         spec
         for spec in presets(settings)
-        if spec.kind is run.kind and catalog.require(spec).chip is hardware.chip
+        if spec.kind is run.kind and catalog.require(spec).chip.is_like(hardware.chip)
     ]
     if not alike:
         return None
@@ -43,18 +42,7 @@ def deploy_arguments(
     spec: Spec, replicas: int, settings: Settings, taken: Collection[str]
 ) -> dict[str, Any]:
     base = next(each for each in presets(settings) if each.preset == spec.preset)
-    arguments: dict[str, Any] = {"preset": spec.preset}
-    if spec.hardware != base.hardware:
-        arguments["size"] = PLATFORMS[spec.kind].size_in_words(spec)
-        base = changed(base, Options(size=arguments["size"]))
-    wanted = spec.model_dump(mode="json", include=set(Options.model_fields), exclude_none=True)
-    arguments |= {
-        name: v for name, v in wanted.items() if getattr(spec, name) != getattr(base, name)
-    }
-    if "engine_args" in arguments:
-        arguments["engine_args"] = shlex.join(spec.engine_args)
-    if "env" in arguments:
-        arguments["env"] = " ".join(spec.env)
+    arguments = {"preset": spec.preset, **options_for(spec, base)}
     if spec.preset in taken:
         arguments["name"] = next(n for i in count(2) if (n := f"{spec.preset}-{i}") not in taken)
     return arguments | ({"replicas": replicas} if replicas > 1 else {})

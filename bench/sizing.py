@@ -181,7 +181,11 @@ def size(
         if run.measured:
             by_model.setdefault(model_key(run.model), []).append(run)
     answers = [_answer(own, demand, settings, taken_names) for own in by_model.values()]
-    whole = Sizing(demand=demand, candidates=[one for a in answers for one in a.candidates])
+    whole = Sizing(
+        demand=demand,
+        simulated=any(answer.simulated for answer in answers),
+        candidates=[one for answer in answers for one in answer.candidates],
+    )
     return Sizings(**dict(answers[0] if len(answers) == 1 else whole), models=answers)
 
 

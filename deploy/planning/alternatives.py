@@ -11,13 +11,15 @@ from core.settings import Settings
 from core.units import per_hour
 from deploy.planning.family import W4A16, Model, identify
 from deploy.planning.fit import FitEstimate, estimate
-from deploy.planning.options import Options, changed
+from deploy.planning.options import Options, changed, options_for
 from deploy.planning.presets import PRESETS, preset, presets
 from deploy.planning.prices import running_price
 from deploy.platforms.registry import PLATFORMS
 from deploy.spec import Spec
 
 SHORTEST_USEFUL_CONTEXT = 2048
+# Long to read on a phone, and without a bearing on the price or, as a rule, on the fit.
+UNSPELLED = ("image", "revision", "engine_args", "env")
 
 
 class DoesNotFit(Problem):
@@ -108,12 +110,6 @@ def _try(spec: Spec, options: dict[str, Any], settings: Settings) -> Alternative
         return None
     # Spelled against the preset, so that the words can be typed as they stand.
     base = preset(spec.preset, settings) if spec.preset in PRESETS else spec
-    needed: dict[str, Any] = {
-        name: getattr(trial, name)
-        for name in ("model", "max_model_len")
-        if getattr(trial, name) != getattr(base, name)
-    }
-    if trial.hardware != base.hardware:
-        needed["size"] = PLATFORMS[trial.kind].catalog.require(trial).size
+    needed = {name: v for name, v in options_for(trial, base).items() if name not in UNSPELLED}
     price = running_price(trial, settings)
     return Alternative(preset=spec.preset, options=needed, usd_per_hour=price)

@@ -1,5 +1,6 @@
 """Changes to a spec, from a command's options or from `[presets.NAME]`."""
 
+import shlex
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -91,6 +92,19 @@ def changed(spec: Spec, options: BaseModel) -> Spec:
     result = spec.model_copy(update=given)
     _refuse_the_impossible(result)
     return result
+
+
+def options_for(spec: Spec, base: Spec) -> dict[str, Any]:
+    """The reverse of `changed`: what to type to make this spec from that one."""
+    platform, size = PLATFORMS[spec.kind], {}
+    if spec.hardware != base.hardware:
+        hardware = platform.catalog.require(spec)
+        base = base.model_copy(update=platform.follows_from(hardware, base))
+        size = {"size": hardware.size}
+    wanted = spec.model_dump(mode="json", include=set(Options.model_fields), exclude_none=True)
+    wanted |= {"engine_args": shlex.join(spec.engine_args), "env": " ".join(spec.env)}
+    differing = (name for name in wanted if getattr(spec, name) != getattr(base, name))
+    return {name: wanted[name] for name in differing} | size
 
 
 def _hardware_named(word: str, platform: Platform) -> Hardware:

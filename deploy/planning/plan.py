@@ -132,6 +132,9 @@ class Plan(Result):
         ]
         if self.fits:
             return Message(f"{what} fits {self.spec.preset}", parts, Tone.GOOD)
+        if self.fit.obstacle:  # It was forced.
+            title = f"By estimate, {what} does not fit {self.spec.preset}"
+            return Message(title, [Paragraph(self.fit.obstacle), *parts], Tone.WARNING)
         return Message(f"No memory estimate for {what}", parts, Tone.WARNING)
 
     def _export_parts(self) -> list[Part]:

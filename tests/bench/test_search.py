@@ -200,6 +200,17 @@ def test_the_deploy_button_makes_what_was_measured_under_a_free_name(settings, t
     assert request.applied_to(base) == TUNED.model_copy(update=known)
 
 
+def test_a_size_whose_gpu_has_more_memory_than_its_presets_can_be_deployed_too(settings):
+    spec = PRESETS["a100"].model_copy(update={"hardware": "a2-ultragpu-1g"})
+    answer = size([searched(queue(4.1), spec=spec)], demand(4), settings)
+    assert answer.deploy == {"preset": "a100", "size": "a2-ultragpu-1g"}
+
+
+def test_an_answer_for_several_models_says_that_one_is_simulated(settings):
+    other = LARGE.model_copy(update={"model": "google/gemma-4-31B-it", "simulated": True})
+    assert size([SMALL, other], demand(4), settings).simulated
+
+
 def test_sizing_promises_nothing_that_was_not_measured(settings):
     assert size([SMALL], demand(100), settings).deploy is None  # 25 replicas.
     assert size([SMALL], demand(4, p99_ttft_ms=10), settings).backend is None

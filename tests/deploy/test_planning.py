@@ -8,6 +8,7 @@ from deploy.planning.family import FAMILY
 from deploy.planning.fit import estimate
 from deploy.planning.menu import preset_menu
 from deploy.planning.options import Options, changed
+from deploy.planning.plan import make_plan
 from deploy.planning.presets import PRESETS, check_presets, preset
 from deploy.planning.prices import running_price, stopped_price
 from deploy.planning.request import DeployRequest
@@ -70,6 +71,29 @@ def test_a_preset_fits_and_whatever_is_offered_instead_of_a_misfit_fits_as_typed
             offered = alternatives(spec, DEFAULTS)
             assert offered
             assert all(estimate(spec_of(o.preset, **o.options)).fits for o in offered)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("l4", {"model": "31b", "provisioning": "on-demand"}),
+        ("h100", {"model": "31b", "max_model_len": "256k", "gpu_memory_utilization": 0.8}),
+        ("g4", {"kv_cache_dtype": "fp8", "max_model_len": "256k", "gpu_memory_utilization": 0.7}),
+        ("cloudrun-l4", {"model": "12b", "max_instances": 3}),
+    ],
+)
+def test_what_is_offered_keeps_the_options_behind_its_fit_and_its_price(name, options):
+    offered = alternatives(spec_of(name, **options), DEFAULTS)
+    assert offered[0].preset == name
+    for offer in offered:
+        typed = spec_of(offer.preset, **offer.options)
+        assert estimate(typed).fits and running_price(typed, DEFAULTS) == offer.usd_per_hour
+
+
+def test_a_forced_plan_still_says_that_it_does_not_fit():
+    plan = make_plan("l4", DeployRequest(model="31b", force=True), DEFAULTS)
+    assert plan.failure() is None
+    assert plan.to_message().title == "By estimate, gemma-4-31B-it does not fit l4"
 
 
 def test_force_overrides_an_estimate_but_not_arithmetic():
