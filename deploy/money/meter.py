@@ -24,6 +24,8 @@ ARRIVES_WITHIN = timedelta(minutes=10)
 async def read_meters(fleet: Fleet) -> list[str]:
     """Returns the names of the services that could not be read."""
     unread: list[str] = []
+    # Taken first: after a pause, as when a laptop sleeps, today would pass for a finished day.
+    arrived_until = now() - ARRIVES_WITHIN
     for backend, day, start, end in await fleet.core.database.read(_unsettled):
         meter, resource = backend.platform.meter, backend.server.resource
         if meter is None or not resource.location or backend.name in unread:
@@ -35,7 +37,7 @@ async def read_meters(fleet: Fleet) -> list[str]:
             unread.append(backend.name)
             continue
         price = instance_price(backend.spec, fleet.core.settings, resource.location)
-        is_final = now() - end > ARRIVES_WITHIN
+        is_final = end < arrived_until
         await fleet.core.database.write(partial(_store, backend, day, seconds, price, is_final))
     return unread
 
