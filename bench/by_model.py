@@ -7,6 +7,7 @@ from core.errors import UsageError, suggestion
 from core.messages import Message, Note, Paragraph, Part, Tone, bold, plain
 from deploy.planning.family import short_name, spelled_out
 
+# Of one model's backends, or ways to pay.
 MOST_SHOWN = 8
 MOST_MODELS_SHOWN = 6
 

@@ -142,8 +142,9 @@ class Comparison(Result):
         among = " among the fastest" * (len(self.runs) > 2)
         tie = f"there is no difference in speed{among} beyond the noise"
         claims = [f"{self.fastest} is fastest" if self.fastest else tie]
-        if cheapest := self.cheapest:
-            claims.append(f"{cheapest} is " * (cheapest != self.fastest) + "cheapest per token")
+        if self.cheapest:
+            subject = "" if self.cheapest == self.fastest else f"{self.cheapest} is "
+            claims.append(f"{subject}cheapest per token")
         return f"At {self.judged_at}, {' and '.join(claims)}{simulated}"
 
     def _differences(self) -> list[Part]:

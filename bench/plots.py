@@ -71,10 +71,8 @@ def rate_plot(run: BenchRun) -> Attachment:
 def comparison_plot(
     context: int, runs: Sequence[BenchRun], curves: Sequence[Sequence[Cell]]
 ) -> Attachment:
-    title, labels = (
-        f"Prompts of {tokens(context)} tokens",
-        [_shortened(run.label, 44) for run in runs],
-    )
+    title = f"Prompts of {tokens(context)} tokens"
+    labels = [_shortened(run.label, 44) for run in runs]
     by_rate = all(run.is_paced for run in runs)
     measures = (TTFT, TPOT, COST) if by_rate else (THROUGHPUT, TTFT, COST)
     picture = _curves(title, labels, curves, measures, by_rate, {})

@@ -187,7 +187,10 @@ class BenchRun(RunSetup):
 
     @model_validator(mode="after")
     def _correct_the_first_release(self) -> Self:
-        """It priced every instance as awake, and took a paced run's requests for users."""
+        """Mends the runs that it stored.
+
+        It priced every Cloud Run instance as awake, and took a paced run's requests for users.
+        """
         if self.spec and self.spec.max_instances > 1 and self.max_instances is None:
             self.max_instances = self.spec.max_instances
             self.usd_per_hour = self.usd_per_hour and self.usd_per_hour / self.max_instances

@@ -13,6 +13,8 @@ from core.database import insert
 from core.errors import UsageError, suggestion
 from core.units import now
 
+MOST_SEARCHED = 200
+
 
 class StoredRun(Base):
     """A measured run has the id of its operation. It outlives the backend."""
@@ -32,9 +34,6 @@ class RunPrompts(Base):
 
     run_id: Mapped[str] = mapped_column(primary_key=True)
     prompts: Mapped[PromptSet] = mapped_column(Document(PromptSet))
-
-
-MOST_SEARCHED = 200
 
 
 def with_id(run: BenchRun) -> BenchRun:

@@ -113,10 +113,9 @@ class Sweep(BaseModel):
             return CELL_START_S + requests / cell.level + _guess(cell, 1, self.output_tokens)
         timed = [c for c in known if c.completed and c.duration_s and not c.request_rate]
         guessed = sum(
-            _guess(cell, cell.requests, cell.mean_output_tokens or self.output_tokens)
-            for cell in timed
+            _guess(c, c.requests, c.mean_output_tokens or self.output_tokens) for c in timed
         )
-        correction = sum(cell.duration_s or 0 for cell in timed) / guessed if timed else 1.0
+        correction = sum(c.duration_s or 0 for c in timed) / guessed if timed else 1.0
         return CELL_START_S + correction * _guess(cell, requests, self.output_tokens)
 
 

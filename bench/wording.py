@@ -9,6 +9,15 @@ from bench.verdict import Inversion, Verdict, WorkloadFit
 from core.units import counted, latency, per_hour, token_price
 
 UNKNOWN = "–"
+LENGTH_TOLERANCE = 0.02
+FLATTERING_HIT_RATE = 0.2
+KV_POOL = {
+    "full": "The KV pool was full, which explains it.",
+    "not full": "The KV pool was not seen full, so it does not explain it.",
+    "too small by estimate": "By estimate those requests overflow the KV pool.",
+    "enough by estimate": "By estimate they fit the KV pool, so it does not explain it.",
+    "unknown": "No KV figures, so the cause is unknown.",
+}
 
 
 def tokens(count: int) -> str:
@@ -67,17 +76,6 @@ def shortfall(cell: Cell, limits: Limits) -> str:
     else:
         fault = f"TPOT {latency(cell.mean_tpot_ms)}"
     return f"{fault} at {load(cell)}" + ", client-limited" * cell.client_limited
-
-
-LENGTH_TOLERANCE = 0.02
-FLATTERING_HIT_RATE = 0.2
-KV_POOL = {
-    "full": "The KV pool was full, which explains it.",
-    "not full": "The KV pool was not seen full, so it does not explain it.",
-    "too small by estimate": "By estimate those requests overflow the KV pool.",
-    "enough by estimate": "By estimate they fit the KV pool, so it does not explain it.",
-    "unknown": "No KV figures, so the cause is unknown.",
-}
 
 
 def headline(run: BenchRun, verdict: Verdict) -> str:

@@ -51,10 +51,8 @@ def allow(
 def require_room_for(
     session: Session, core: Core, backend: Backend, wanted: Reservation, origin: Origin
 ) -> None:
-    before, after = (
-        commitment_of(backend, core.settings),
-        commitment_for(backend, wanted, core.settings),
-    )
+    before = commitment_of(backend, core.settings)
+    after = commitment_for(backend, wanted, core.settings)
     require_room(session, core, backend, before, after, origin)
 
 

@@ -68,9 +68,8 @@ class Served:
     def on(self, charge: Charge) -> Tokens | None:
         """None where they were not counted. Reading a sleeping service's counters would wake it."""
         backend = charge.backend
-        if not isinstance(backend, Backend) or charge.day < self.counted_from.get(
-            backend.id, date.max
-        ):
+        is_counted = charge.day >= self.counted_from.get(backend.id, date.max)
+        if not (is_counted and isinstance(backend, Backend)):
             return None
         return self.tokens.get(
             (backend.id, charge.day), None if backend.scales_to_zero else Tokens()

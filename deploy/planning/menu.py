@@ -97,7 +97,7 @@ class Menu(Result):
 
 def preset_menu(settings: Settings, request: DeployRequest, typed: Mapping[str, Any]) -> Menu:
     """Leaves out presets that the options rule out, as `--size v5e-4` does a VM."""
-    offers, strangers, refusals = list[PresetOffer](), list[PresetOffer](), []
+    offers, repeats, refusals = list[PresetOffer](), list[PresetOffer](), []
     for preset in presets(settings):
         try:
             spec = request.applied_to(preset)
@@ -107,13 +107,12 @@ def preset_menu(settings: Settings, request: DeployRequest, typed: Mapping[str, 
             continue
         own, asked = map(PLATFORMS[spec.kind].catalog.require, (preset, spec))
         # With --size, the other presets of its platform would only repeat that size's own.
-        (offers if own.chip.is_like(asked.chip) else strangers).append(
-            _cheapest(spec, request, settings)
-        )
-    if not offers and not strangers:
+        group = offers if own.chip.is_like(asked.chip) else repeats
+        group.append(_cheapest(spec, request, settings))
+    if not offers and not repeats:
         raise refusals[0]
     return Menu(
-        presets=sorted(offers or strangers, key=PresetOffer.rank),
+        presets=sorted(offers or repeats, key=PresetOffer.rank),
         model=request.model,
         prices_from=source_in_words(settings),
         typed=dict(typed),

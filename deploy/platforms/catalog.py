@@ -42,7 +42,7 @@ RTX_PRO_6000 = Chip("RTX Pro 6000", 94.97, "nvidia-rtx-pro-6000")
 
 @dataclass(frozen=True)
 class Accelerator:
-    """How vLLM runs on a kind of chip. As it stands, on a GPU."""
+    """How vLLM runs on a kind of chip. The defaults are a GPU's."""
 
     name: str = "GPU"
     engine_flags: Flags = field(default_factory=dict)
@@ -52,7 +52,7 @@ class Accelerator:
     # Activations and CUDA graphs, from the one published GPU layout, which batched 4,096 tokens.
     overhead_gib: float = 0.5
     fp8_cache_bytes: int = 1
-    # For sliding layers, of which it otherwise keeps only the window and two steps in flight.
+    # Whether sliding layers cache all of it. On a GPU they keep the window and two steps more.
     keeps_whole_context: bool = False
     # The tokens of an image, where one must fit in a single step.
     unsplit_image_tokens: int = 0

@@ -68,7 +68,7 @@ class ServerAddress(NamedTuple):
 
 @dataclass(frozen=True)
 class Platform:
-    """As it stands, a machine in a zone that runs one engine at its own address."""
+    """Its defaults suit a machine in a zone that runs one engine at its own address."""
 
     catalog: Catalog
     provider: Callable[[Google], Provider]

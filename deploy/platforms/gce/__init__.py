@@ -19,12 +19,9 @@ class GcePlatform(Platform):
         if len(ways) > 1 and Provisioning.FLEX_START in ways:
             return "A VM cannot change to or from flex-start."
         was, will_be = (CATALOG.hardware_called(spec.hardware) for spec in (old, new))
-        if (
-            was
-            and will_be
-            and was is not will_be
-            and (was.has_local_ssd or was.chip != will_be.chip)
-        ):
+        if not was or not will_be or was is will_be:
+            return None
+        if was.has_local_ssd or was.chip != will_be.chip:
             return f"Google cannot turn a {was.name} into a {will_be.name}."
         return None
 

@@ -82,7 +82,7 @@ def gcloud_script(order: Order, bodies: Bodies) -> list[str]:
     body = instance_body(order, bodies)
     disk, scheduling = body["disks"][0]["initializeParams"], body["scheduling"]
     network, account = body["networkInterfaces"][0], body["serviceAccounts"][0]
-    seconds = scheduling.get("maxRunDuration", {}).get("seconds")
+    limit = scheduling.get("maxRunDuration", {}).get("seconds")
     wait = body.get("params", {}).get("requestValidForDuration", {}).get("seconds")
     flags = {
         "zone": order.resource.location,
@@ -90,7 +90,7 @@ def gcloud_script(order: Order, bodies: Bodies) -> list[str]:
         "provisioning-model": scheduling["provisioningModel"],
         "maintenance-policy": scheduling["onHostMaintenance"],
         "no-restart-on-failure": not scheduling["automaticRestart"],
-        "max-run-duration": seconds and f"{seconds}s",
+        "max-run-duration": limit and f"{limit}s",
         "instance-termination-action": scheduling.get("instanceTerminationAction"),
         "discard-local-ssds-at-termination-timestamp": "onInstanceStopAction" in scheduling
         and "true",

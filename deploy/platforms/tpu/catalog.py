@@ -53,10 +53,7 @@ CATALOG = Catalog(
     hardware=[hardware_of(f"{family}-{chips}") for family in _FAMILIES for chips in (1, 4, 8)],
     presets=[_V5E, _V6E],
     places={
-        V5E: [
-            *("us-central1-a", "us-south1-a", "us-west1-c", "us-west4-a"),
-            *("europe-west4-b",),
-        ],
+        V5E: ["us-central1-a", "us-south1-a", "us-west1-c", "us-west4-a", "europe-west4-b"],
         V6E: [
             *("us-central1-b", "us-east1-d", "us-east5-a", "us-east5-b", "us-south1-ai1b"),
             *("europe-west4-a", "asia-northeast1-b", "southamerica-west1-a"),

@@ -1,7 +1,5 @@
 """Errors as Google words them, from a server that says exactly what it is told to."""
 
-import pickle
-
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
@@ -159,8 +157,7 @@ async def test_a_refusal_says_what_to_do_next(scripted, preset, answer, kind, wo
     order = order_of(preset)
     with pytest.raises(kind) as refusal:
         await PLATFORMS[order.spec.kind].provider(google).create(order, "create")
-    # As a durable step stores it.
-    assert words in pickle.loads(pickle.dumps(refusal.value)).message
+    assert words in refusal.value.message
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from core.errors import Problem, Transient, UsageError
 from core.units import now
-from deploy.contract import Misconfigured, NextZone, Phase, Unsupported, region_of
+from deploy.contract import Misconfigured, NextZone, Phase, Unsupported
 from deploy.planning.presets import PRESETS
 from deploy.platforms.cloudrun.bodies import LATEST, REVISION
 from deploy.platforms.engine import flags_of
@@ -263,6 +263,8 @@ async def test_a_region_without_the_gpu_is_unsupported(google):
     [
         ("l4", ["us-east5", "us-east4"], ["us-east4-a", "us-east4-c"]),
         ("v5e", ["us-central1", "us-west4"], ["us-west4-a", "us-central1-a"]),
+        ("v5e", ["europe-west4"], ["europe-west4-b"]),
+        ("v6e", ["southamerica-west1"], ["southamerica-west1-a"]),
         ("v6e", ["us-south1"], ["us-south1-ai1b"]),
         ("cloudrun", ["us-east4", "europe-west4"], ["europe-west4"]),
         ("l4", ["me-west1"], ["me-west1-a", "me-west1-b", "me-west1-c"]),
@@ -270,7 +272,6 @@ async def test_a_region_without_the_gpu_is_unsupported(google):
 )
 def test_the_search_stays_in_the_allowed_regions(preset, regions, places):
     assert locations(PRESETS[preset], regions) == places
-    assert {region_of(place) for place in places} <= set(regions)
 
 
 @pytest.mark.parametrize("provisioning", [Provisioning.SPOT, Provisioning.ON_DEMAND])
@@ -327,14 +328,6 @@ async def test_a_region_with_no_gpu_free_moves_a_services_search_on(google, clou
     await reaches(google, order, Phase.FAILED)
     with pytest.raises(NextZone, match="no such GPU free"):
         await services.raise_if_failed(order.resource)
-
-
-def test_a_tpu_is_sought_only_where_google_has_it():
-    for preset, region, zones_there in (
-        ("v5e", "europe-west4", ["europe-west4-b"]),
-        ("v6e", "southamerica-west1", ["southamerica-west1-a"]),
-    ):
-        assert locations(PRESETS[preset], [region]) == zones_there
 
 
 async def test_a_change_in_place_takes_over_a_split_that_was_made_by_hand(google):
