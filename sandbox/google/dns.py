@@ -98,15 +98,11 @@ def _add(sets: RecordSets, record: Json) -> Json:
 
 
 def _checked(record: Json) -> Json:
-    name, kind, data = record.get("name", ""), record.get("type"), record.get("rrdatas")
+    name, kind, data = record.get("name", ""), record.get("type"), record.get("rrdatas", [])
     if not re.fullmatch(rf"([\w-]{{1,63}}\.)*{re.escape(DOMAIN)}", name):
         raise ApiError(400, f"Invalid value for 'entity.rrset.name': '{name}'")
-    if (
-        not kind
-        or not data
-        or len(set(data)) < len(data)
-        or not all(_is_valid(kind, d) for d in data)
-    ):
+    has_distinct_data = bool(data) and len(set(data)) == len(data)
+    if not (kind and has_distinct_data and all(_is_valid(kind, each) for each in data)):
         raise ApiError(400, f"Invalid value for 'entity.rrset.rrdata': '{data}'")
     ttl = record.get("ttl", 0)
     return {

@@ -193,10 +193,6 @@ class GoogleStandIn:
             server.restarts_left = 0
         server.crash(kind)
 
-    def hang(self, name: str) -> None:
-        """Until the container is replaced, /health says 200 and completions never answer."""
-        self.engine(name).hung = True
-
     @_from_any_thread
     def preempt(self, name: str) -> None:
         self._find(name).preempt()

@@ -318,7 +318,7 @@ async def test_a_compile_is_no_hang_until_its_log_falls_silent(world):
     logged = entry_of(world, "l4", line, seconds_ago=-600, logName=log)
     generation = (await world.services.fleet.find("l4")).server.generation
     world.cloud.write_log(logged | {"labels": logged["labels"] | {labels.GENERATION: generation}})
-    world.cloud.hang("l4")
+    world.cloud.crash("l4", "freeze")
     card = await world.slack.wait_for_message("l4: Compiling, while requests wait")
     assert (pages(world), "Restart" in card.buttons) == ([], False)
 

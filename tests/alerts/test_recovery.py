@@ -128,7 +128,7 @@ async def test_a_fix_that_fails_is_rolled_back_and_the_thread_says_so(world):
 @pytest.mark.config(alerts={"probe_timeout": "2s"})
 async def test_a_click_on_resize_gives_the_vm_more_memory_and_resolves_the_incident(world):
     await world.deploy("l4")
-    world.cloud.hang("l4")
+    world.cloud.crash("l4", "freeze")
     await push(world, entry_of(world, "l4", "Out of memory: Killed process 4242 (vllm)"))
     card = await world.slack.wait_for_message("Open", button="Resize to g2-standard-8")
 
@@ -175,7 +175,7 @@ async def test_a_hung_engine_opens_an_incident_and_a_sleeping_gpu_is_never_probe
     world.cloud.scale_to_zero("sleeper")
     wakes = world.cloud.wakes("sleeper")
 
-    world.cloud.hang("l4")
+    world.cloud.crash("l4", "freeze")
     card = await world.slack.wait_for_message("l4: Not answering")
     assert "so it is hung, not busy" in card.text
     assert card.pings == EVERYONE_ON_CALL

@@ -35,7 +35,7 @@ async def life_with_an_outage(world, team, dice):
         if dice.random() < 0.5:
             world.cloud.crash(name, stays_down=True)
         else:
-            world.cloud.hang(name)
+            world.cloud.crash(name, "freeze")
         team.record.outages.append(outage := Outage(name))
         await team.sees(lambda: _alerts_on(pager, name) and _has_woken_on_call(world.slack, name))
         for card in cards_about(world.slack, name)[: dice.randrange(2)]:

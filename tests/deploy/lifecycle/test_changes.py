@@ -59,7 +59,7 @@ async def test_update_keeps_the_names_and_rolls_back_what_does_not_come_up(world
     assert "max-model-len 8192 → 4096" in message.text
     assert world.cloud.engine("chat").arguments.max_model_len == 8192
 
-    world.cloud.hang("chat")
+    world.cloud.crash("chat", "freeze")
     restarted = await world.json("restart")
     assert (restarted["state"], restarted["revision"]) == ("ready", after["revision"])
     assert (await world.json("ask hello"))["answer"]

@@ -163,7 +163,7 @@ async def test_a_start_with_another_project_forgets_nothing(world, cloud):
 async def test_a_server_that_keeps_a_probe_waiting_delays_no_other(world):
     await world.deploy("l4 --name frozen")
     await world.deploy()
-    world.cloud.hang("frozen")
+    world.cloud.crash("frozen", "freeze")
     await samples_taken(world, 8)
     world.cloud.power_off("l4")
     await world.slack.wait_for_message("l4 was stopped outside gemma-ops")
@@ -172,7 +172,7 @@ async def test_a_server_that_keeps_a_probe_waiting_delays_no_other(world):
 @pytest.mark.config(alerts={"probe_every": "200ms", "probe_timeout": "500ms"})
 async def test_status_is_not_green_for_an_engine_that_passes_health_checks_and_hangs(world):
     await world.deploy()
-    world.cloud.hang("l4")
+    world.cloud.crash("l4", "freeze")
     await world.slack.wait_for_message("Not answering")
     assert (await status(world, "l4"))["state"] == "unhealthy"
 
