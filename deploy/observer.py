@@ -46,6 +46,8 @@ class Observation:
     status: ServerStatus | None = None
     # False when Google or a proxy was in the way, or its answer was late: the state is no fact.
     is_current: bool = True
+    # It was serving a moment ago, and only missed the short wait of a glance.
+    is_late: bool = False
     # Set when it is running. Calling a service that scales to zero wakes it.
     endpoint: ModelServer | None = None
     # The name that the server gives its model.
@@ -134,7 +136,7 @@ class Observer:
         if served_at is None or served_at < fresh_since(self._settings):
             return _in_trouble(seen, problem)
         detail = f"{problem.message} It was serving {rough_duration(now() - served_at)} ago."
-        return replace(seen, state=State.UNHEALTHY, detail=detail, is_current=False)
+        return replace(seen, state=State.UNHEALTHY, detail=detail, is_current=False, is_late=True)
 
     async def locate(self, backend: Backend, server: Server, surveys: Surveys) -> Observation:
         """What Google says, to which every running server is ready."""
