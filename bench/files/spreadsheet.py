@@ -142,7 +142,7 @@ def _rows(text: str) -> Iterator[tuple[int, dict[str, str]]]:
                 row = {
                     name: entry.strip()
                     for name, entry in zip(header, entries, strict=False)
-                    if entry.strip().lower() not in BLANKS
+                    if not _is_blank(name, entry.strip())
                 }
                 if _names(entries) == header or not any(name in row for name in REQUIRED[:5]):
                     continue
@@ -155,6 +155,11 @@ def _rows(text: str) -> Iterator[tuple[int, dict[str, str]]]:
             raise UsageError(f"line {reader.line_num}: {error}") from None
         return
     raise UsageError("it is neither a vllm bench serve result nor a CSV from gemma-ops")
+
+
+def _is_blank(column: str, text: str) -> bool:
+    """A backend may be named na or none."""
+    return text.lower() in BLANKS and not (column == "backend" and text.isalpha())
 
 
 def _names(entries: list[str]) -> list[str]:

@@ -170,3 +170,9 @@ def test_a_vllm_result_in_which_everything_failed_is_explained(tmp_path):
     nothing = vllm_result(*V5E[0]) | {"completed": 0, "total_input_tokens": 0}
     with pytest.raises(UsageError, match="completed: Input should be greater than 0"):
         read(tmp_path, json.dumps(nothing).encode(), "failed.json")
+
+
+@pytest.mark.parametrize("name", ["na", "none"])
+def test_a_backend_that_is_named_like_a_blank_keeps_its_name(tmp_path, run, name):
+    [imported] = read(tmp_path, write_csv(run.model_copy(update={"backend": name})))
+    assert imported.backend == name
