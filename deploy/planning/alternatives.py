@@ -1,5 +1,6 @@
 """What would fit, when what was asked for does not."""
 
+import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,8 +19,8 @@ from deploy.platforms.registry import PLATFORMS
 from deploy.spec import Spec
 
 SHORTEST_USEFUL_CONTEXT = 2048
-# Long to read on a phone, and without a bearing on the price or, as a rule, on the fit.
-UNSPELLED = ("image", "revision", "engine_args", "env")
+# Long to read on a phone, and without a bearing on the price or the fit.
+UNSPELLED = ("image", "revision", "env")
 
 
 class DoesNotFit(Problem):
@@ -37,7 +38,7 @@ class Alternative(BaseModel):
 
 
 def as_typed(preset_name: str, options: Mapping[str, Any]) -> str:
-    flags = (f"--{name.replace('_', '-')} {value}" for name, value in options.items())
+    flags = (f"--{name.replace('_', '-')} {shlex.quote(str(v))}" for name, v in options.items())
     return " ".join((preset_name, *flags))
 
 

@@ -80,6 +80,10 @@ def test_a_preset_fits_and_whatever_is_offered_instead_of_a_misfit_fits_as_typed
         ("h100", {"model": "31b", "max_model_len": "256k", "gpu_memory_utilization": 0.8}),
         ("g4", {"kv_cache_dtype": "fp8", "max_model_len": "256k", "gpu_memory_utilization": 0.7}),
         ("cloudrun-l4", {"model": "12b", "max_instances": 3}),
+        (
+            "v5e",
+            {"model": "31b", "max_num_batched_tokens": 512, "engine_args": "--language-model-only"},
+        ),
     ],
 )
 def test_what_is_offered_keeps_the_options_behind_its_fit_and_its_price(name, options):
