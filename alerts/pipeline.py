@@ -9,7 +9,8 @@ from functools import partial
 
 from sqlalchemy import ColumnElement, select
 
-from alerts.advice.analysts import AnalysisQueue, Analysts
+from alerts.advice.analysis_queue import AnalysisQueue
+from alerts.advice.analysts import Analysts
 from alerts.advice.diagnosis import Diagnoser
 from alerts.advice.evidence import Investigator
 from alerts.advice.notes import Notes

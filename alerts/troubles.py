@@ -12,7 +12,6 @@ from alerts.advice.evidence import Investigator
 from alerts.advice.remedies import remedies
 from alerts.cards import degraded
 from alerts.cards.threads import Threads
-from alerts.cards.wording import safe_text
 from alerts.incidents import backends, events, store
 from alerts.incidents.alert import Alert, Subject
 from alerts.incidents.backends import OperationHistory
@@ -20,6 +19,7 @@ from alerts.incidents.harm import harm_of
 from alerts.incidents.health import trouble_of
 from alerts.incidents.incident import Incident
 from alerts.intake.grouping import Grouping
+from alerts.text import safe_text
 from alerts.timeline import mark_of
 from core.units import now
 from deploy.backend import Backend

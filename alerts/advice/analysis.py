@@ -12,7 +12,8 @@ from pydantic_core import from_json
 
 from alerts.advice.prompt import LINE_MARK, SHORTEST_QUOTE, Case, evidence_text, log_lines
 from alerts.advice.screen import SENTENCE_END, Screen, ScreenedAnswer, commands_in, phrases
-from alerts.cards.wording import Analysis, bare, clipped, plain_letters, safe_text, storable
+from alerts.cards.wording import Analysis
+from alerts.text import bare, clipped, plain_letters, safe_text, storable
 from core.errors import Problem
 from core.messages import Button
 from core.redaction import redact

@@ -15,13 +15,13 @@ from alerts.advice.evidence import Investigator
 from alerts.advice.remedies import for_the_symptom, remedies, while_we_mend
 from alerts.advice.replicas import worst_log
 from alerts.cards.threads import Threads
-from alerts.cards.wording import safe_text
 from alerts.incidents import events, store
 from alerts.incidents.backends import OperationHistory, as_act
 from alerts.incidents.harm import harm_in_log
 from alerts.incidents.incident import Incident
 from alerts.incidents.store import LogLine, ModelCall, in_order
 from alerts.intake.parsing import entry_key, entry_order, entry_text
+from alerts.text import safe_text
 from core.errors import Problem
 from core.runtime import Core
 from core.units import now

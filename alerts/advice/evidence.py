@@ -11,10 +11,11 @@ from alerts.advice.circumstances import context_caution
 from alerts.advice.prompt import Case
 from alerts.advice.proposals import CommandReader, ProposalCheck
 from alerts.advice.runbooks import load_runbooks
-from alerts.cards.wording import Analysis, clipped, storable
+from alerts.cards.wording import Analysis
 from alerts.incidents.backends import OperationHistory, as_act
 from alerts.incidents.experience import RULES, Advice, advice_id, notes_on
 from alerts.incidents.incident import Incident
+from alerts.text import clipped, storable
 from core.redaction import redact
 from core.units import now, rough_duration
 from deploy import windows

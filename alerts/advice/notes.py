@@ -6,9 +6,9 @@ from alerts.advice.precedents import command_in
 from alerts.advice.proposals import CommandReader
 from alerts.cards.advice import as_written
 from alerts.cards.threads import Threads
-from alerts.cards.wording import storable
 from alerts.incidents.experience import IncidentNote
 from alerts.incidents.incident import Incident
+from alerts.text import storable
 from core.columns import new_id
 from core.errors import UsageError
 from core.messages import Message, Note, mention

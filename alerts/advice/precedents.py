@@ -10,10 +10,10 @@ from sqlalchemy.orm import Session
 
 from alerts.advice.circumstances import context_caution
 from alerts.advice.proposals import REMEDIES, CommandReader, fitted
-from alerts.cards.wording import bare, clipped
 from alerts.incidents.backends import as_act
 from alerts.incidents.experience import IncidentNote, Precedent, notes_on
 from alerts.incidents.incident import Incident
+from alerts.text import bare, clipped
 from core.audit import AuditEvent
 from core.errors import Problem
 from core.messages import Button

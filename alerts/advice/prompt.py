@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from alerts.advice.proposals import ProposalCheck
-from alerts.cards.wording import bare, clipped, plain_letters, safe_text
+from alerts.text import bare, clipped, plain_letters, safe_text
 from diagnosis import UNKNOWN, Catalogue, Finding
 
 LINE_MARK = "> "

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 
 from alerts.advice.prompt import Case, before_any_order
-from alerts.cards.wording import plain_letters
+from alerts.text import plain_letters
 from core.redaction import redact
 from diagnosis import UNKNOWN
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from alerts.cards.wording import clipped
 from alerts.incidents.experience import Precedent, RunbookSection
+from alerts.text import clipped
 from core.messages import Button, Buttons, Note, Paragraph, Part, Preformatted, bold
 from core.units import now
 

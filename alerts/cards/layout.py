@@ -3,9 +3,10 @@
 from collections import defaultdict
 
 from alerts.cards.advice import add_a_note, besides, last_time, runbook, verdicts, what_fixed_it
-from alerts.cards.wording import Analysis, bare, clipped, rules_parts, safe_text
+from alerts.cards.wording import Analysis, rules_parts
 from alerts.incidents.experience import Advice
 from alerts.incidents.incident import Act, Incident, StormMember
+from alerts.text import bare, clipped, safe_text
 from core.messages import (
     Bullets,
     Button,

@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
-from alerts.cards.wording import safe_text, storable
 from alerts.incidents.alert import Alert, Subject
+from alerts.text import safe_text, storable
 from core.redaction import redact
 from core.units import now
 from deploy.google.labels import BACKEND

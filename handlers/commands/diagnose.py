@@ -16,8 +16,9 @@ from alerts.advice.evidence import Investigator, models_advice, with_caution
 from alerts.advice.fixes import fixes_for
 from alerts.advice.replicas import of_server, worst_log
 from alerts.cards import advice as advice_cards
-from alerts.cards.wording import Analysis, rules_parts, safe_text
+from alerts.cards.wording import Analysis, rules_parts
 from alerts.incidents.experience import Precedent, RunbookSection
+from alerts.text import safe_text
 from core.columns import new_id
 from core.errors import Problem, UsageError
 from core.messages import Button, Message, Note, Paragraph, Part, bold, code

@@ -6,10 +6,10 @@ from functools import partial
 from pydantic import Field
 
 from alerts.advice.diagnosis import failure_began, surroundings
-from alerts.cards.wording import bare, clipped, safe_text
 from alerts.incidents import store
 from alerts.incidents.backends import log_filter_of
 from alerts.intake.parsing import entry_text, subject_of_entry
+from alerts.text import bare, clipped, safe_text
 from core.errors import Problem, UsageError
 from core.messages import Message, Note, Paragraph, Part, Preformatted, link
 from core.results import Result
