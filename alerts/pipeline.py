@@ -39,9 +39,9 @@ class Incidents:
         self, core: Core, fleet: Fleet, observer: Observer, read_command: CommandReader
     ) -> None:
         settings = core.settings
-        self.catalogue = catalogue = fleet.catalogue
+        self.catalogue = fleet.catalogue
         if settings.alerts.causes or settings.alerts.cause:
-            catalogue()  # A mistake stops start-up, rather than the first diagnosis.
+            self.catalogue()  # A mistake stops start-up, rather than the first diagnosis.
         for name in set(settings.alerts.analysts) - settings.backends.keys():
             log.warning("[alerts] analysts names %s, which is not under [backends]", name)
         self.threads = threads = Threads(core, fleet.google)
@@ -50,7 +50,7 @@ class Incidents:
         self.notes = Notes(fleet, threads, read_command)
         self._core = core
         self._database = core.database
-        self._grouping = Grouping(core, fleet, threads, catalogue)
+        self._grouping = Grouping(core, fleet, threads)
         self._shutdowns = Shutdowns(fleet.google)
         self._troubles = Troubles(fleet, self._grouping, threads, self.investigator)
         self._gateway = GatewayWatch(fleet, self._grouping, threads)

@@ -26,3 +26,12 @@ class Result(BaseModel):
         data: dict[str, Any] = json.loads(self.model_dump_json())  # This way NaN becomes null.
         failure = self.failure()
         return data | {"error": {"code": "failed", "message": failure}} if failure else data
+
+
+class MessageOnly(Result):
+    """For a command that works only in Slack, and so has no JSON to give."""
+
+    card: Message
+
+    def to_message(self) -> Message:
+        return self.card

@@ -150,7 +150,9 @@ def load_runbooks(settings: Settings) -> Runbooks:
     listed = [folder / Path(name).expanduser() for name in settings.alerts.runbooks]
     files = list(dict.fromkeys(file for path in listed for file in _files(path)))
     if len(files) > MOST_RUNBOOKS:
-        raise BadSettings(f"[alerts] runbooks has {len(files)} files, and the most is 100.")
+        raise BadSettings(
+            f"[alerts] runbooks has {len(files)} files, and the most is {MOST_RUNBOOKS}."
+        )
     return Runbooks([(file.name, _read(file)) for file in files])
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
@@ -26,7 +26,7 @@ from deploy.backend import Backend
 from deploy.fleet import Fleet
 from deploy.google import labels
 from deploy.log_source import source_of
-from diagnosis import UNKNOWN, Catalogue
+from diagnosis import UNKNOWN
 
 # How much earlier than an incident's first known entry a straggler of it may be stamped.
 STRAGGLER_MARGIN = timedelta(minutes=5)
@@ -50,13 +50,10 @@ Waiting = tuple[Alert, asyncio.Future[Receipt]]
 
 
 class Grouping:
-    def __init__(
-        self, core: Core, fleet: Fleet, threads: Threads, catalogue: Callable[[], Catalogue]
-    ) -> None:
+    def __init__(self, core: Core, fleet: Fleet, threads: Threads) -> None:
         self._core = core
         self._fleet = fleet
         self._threads = threads
-        self._catalogue = catalogue
         self._waiting: list[Waiting] = []
         self._writer: asyncio.Task[None] | None = None
 
@@ -210,7 +207,7 @@ class Grouping:
                 subject=Subject(key, "Other services"),
                 at=alert.at,
                 text="",
-                hint=self._catalogue().diagnose([]),
+                hint=self._fleet.catalogue().diagnose([]),
                 title="",
             )
             incident = Incident.open(summary, GRAVE_ALERT, address, earlier, now())
@@ -227,7 +224,9 @@ class Grouping:
         """Some causes show only in several lines together, so no single entry hints at them."""
         if incident.reported == (UNKNOWN,) and incident.count <= MOST_TO_RECONSIDER:
             lines = store.in_order(store.stored_lines(session, incident))
-            incident.suspect(self._catalogue().diagnose(lines, source_of(backend)).cause, now())
+            incident.suspect(
+                self._fleet.catalogue().diagnose(lines, source_of(backend)).cause, now()
+            )
 
     def _sets_aside(
         self,

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from core import audit
 from core.columns import new_id
 from core.database import Database, after_commit, lock
-from core.errors import BadArgument, Busy
+from core.errors import BadArgument, Busy, Problem
 from core.messages import Button, Buttons, Message, Note, Paragraph, Span, Text, code, mention, when
 from core.operations.started import Started
 from core.operations.tables import Operation
@@ -195,6 +195,13 @@ def named(session: Session, word: str | None) -> Operation:
         else "Name the operation."
     )
     raise BadArgument(f"{mistake} Running: {listed or 'none'}.", argument="operation")
+
+
+def cancellable(session: Session, word: str | None) -> Operation:
+    operation = named(session, word)
+    if operation.state != "running":
+        raise Problem(f"That {operation.kind} has already ended: {operation.state}.")
+    return operation
 
 
 def cancel_button(operation_id: str, label: str = "Cancel") -> Button:

@@ -20,7 +20,7 @@ from alerts.conversation import Turn
 from alerts.incidents.incident import Incident
 from core.errors import Problem
 from core.messages import Button, Buttons, Message, Part, Prose
-from core.results import Result
+from core.results import MessageOnly, Result
 from core.units import now
 from deploy.backend import Backend
 from diagnosis.logfiles import split_log
@@ -53,15 +53,6 @@ class ConverseArgs(Args):
     images: Annotated[list[Path], Form.FILE] = Field([], description="For the model to look at")
     privately: bool = Field(False, description="People of another workspace could read the answer")
     text: Annotated[str, Form.REST] = Field("", description="What was said to the bot")
-
-
-class Response(Result):
-    """An answer that is not for the whole thread, or that the thread has seen already."""
-
-    card: Message
-
-    def to_message(self) -> Message:
-        return self.card
 
 
 @command("converse", uses=lambda s: (s,), doors=["slack"], listed=False)
@@ -102,7 +93,7 @@ class _Talk:
         self._is_private = args.privately
         self._earlier: list[Turn] = []
 
-    async def with_backend(self, name: str) -> Response:
+    async def with_backend(self, name: str) -> MessageOnly:
         """Under `ask`, the talk is with that backend's model, and about anything."""
         backend, info = await self._fleet.find(name), None
         if not (self._may_wake or await self._is_awake_under_ask(backend)):
@@ -116,7 +107,7 @@ class _Talk:
             opening = [{"role": "system", "content": conversation.ROLE}]
             return await self._answer(backend, info, opening, self._question)
 
-    async def about_the_fleet(self) -> Response:
+    async def about_the_fleet(self) -> MessageOnly:
         call, analysts, incident = self._call, self._services.incidents.analysts, self._incident
         choice = analysts.choose(incident.backend_id) if incident else analysts.choose_for_chat()
         if (analyst := await choice) is None:
@@ -145,7 +136,7 @@ class _Talk:
                     raise
                 raise await self._with_nearest(failure.message) from None
 
-    async def _route(self, analyst: Analyst, info: ModelInfo) -> Response:
+    async def _route(self, analyst: Analyst, info: ModelInfo) -> MessageOnly:
         """The commands are picked before any result is read, so that no log can choose them."""
         call, services, fleet = self._call, self._services, self._fleet
         room = room_in(info)[1] - len(self._question)
@@ -205,7 +196,7 @@ class _Talk:
         question: str,
         case: Case | None = None,
         below: list[Part] | None = None,
-    ) -> Response:
+    ) -> MessageOnly:
         tokens, room = room_in(info)
         room -= CHARACTERS_PER_IMAGE * len(self._images)
         turns = conversation.as_chat(opening, self._earlier, question, room)
@@ -220,15 +211,15 @@ class _Talk:
             max_tokens=min(tokens, self._services.settings.ask.max_output_tokens),
             below=below or [],
         )
-        return Response(card=kept.to_message())
+        return MessageOnly(card=kept.to_message())
 
-    async def _offer(self, offers: list[Part]) -> Response:
+    async def _offer(self, offers: list[Part]) -> MessageOnly:
         """In our own words, since a model might say that it is done."""
         if not self._is_private:
             await self._call.sink.begin(None)
             await self._call.sink.write(NOT_DONE)
             await self._call.sink.end(offers)
-        return Response(card=Message("", [Prose(NOT_DONE), *offers]))
+        return MessageOnly(card=Message("", [Prose(NOT_DONE), *offers]))
 
     async def _read_the_thread(self) -> None:
         slack, address = self._fleet.core.slack, self._call.origin.address

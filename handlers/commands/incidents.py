@@ -14,7 +14,6 @@ from alerts.cards.threads import Threads
 from alerts.incidents import events, store
 from alerts.incidents.health import trouble_of
 from alerts.incidents.incident import BY_HAND, STORM, Incident
-from alerts.incidents.store import locked
 from alerts.timeline import Timeline, post_mortem, timeline_of
 from core.errors import UsageError, nearest
 from core.messages import (
@@ -219,7 +218,7 @@ async def resolve(
     by = call.origin.actor
 
     def close(session: Session) -> Handled:
-        incident = locked(session, args.incident)
+        incident = store.locked(session, args.incident)
         threads.resolve(session, incident, BY_HAND, by)
         if args.fix:
             notes.add(session, incident, by, args.fix, is_fix=True)
@@ -236,7 +235,7 @@ async def _respond(
     args: IncidentArgs, call: Call, threads: Threads, change: Callable[[Session, Incident], None]
 ) -> Handled:
     def respond(session: Session) -> Handled:
-        incident = locked(session, args.incident)
+        incident = store.locked(session, args.incident)
         change(session, incident)
         threads.show(session, incident)
         return Handled(incident=_summary(incident), backend=incident.name)

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from core.errors import BadArgument, suggestion
 from core.messages import Bullets, Button, Buttons, Message, Note, Part, Text, code
-from core.results import Result
+from core.results import MessageOnly
 from handlers.call import Call
 from handlers.declaration import Args, Form, Lowered, command, commands
 from handlers.dispatch import authorize
@@ -31,15 +31,8 @@ class FormArgs(Args):
     values: Annotated[dict[str, Any], Form.PROMPTED] = {}
 
 
-class Offers(Result):
-    card: Message
-
-    def to_message(self) -> Message:
-        return self.card
-
-
 @command("menu", uses=lambda s: (s,), doors=("slack",), examples=["menu", "menu l4"])
-async def menu(args: MenuArgs, call: Call, services: Services) -> Offers:
+async def menu(args: MenuArgs, call: Call, services: Services) -> MessageOnly:
     """Offer what you can do, as buttons. /gemma alone does the same."""
     fleet, viewer = services.fleet, await Viewer.of(call.origin.actor, services.access)
 
@@ -65,7 +58,7 @@ async def menu(args: MenuArgs, call: Call, services: Services) -> Offers:
         ]
         return Message("What do you want to do?", [*parts, Note(hint)])
 
-    return Offers(card=await call.read(for_one if args.backend else for_all))
+    return MessageOnly(card=await call.read(for_one if args.backend else for_all))
 
 
 @command(FORM, uses=lambda s: (s,), doors=("slack",), examples=["form", "form deploy"])

@@ -5,7 +5,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from core.errors import Problem, UsageError, suggestion
+from core.errors import UsageError, suggestion
 from core.messages import (
     Button,
     Buttons,
@@ -133,9 +133,7 @@ async def cancel(args: OperationArgs, call: Call) -> Cancelling:
     """End a running operation, and undo what it made."""
 
     def flag(session: Session) -> Cancelling:
-        operation = ledger.named(session, args.operation)
-        if operation.state != "running":
-            raise Problem(f"That {operation.kind} has already ended: {operation.state}.")
+        operation = ledger.cancellable(session, args.operation)
         operation.cancelled_by = call.origin.actor
         return Cancelling(
             operation=operation.id, kind=operation.kind, backend=operation.backend_name

@@ -38,7 +38,7 @@ async def tunnel(args: TunnelArgs, call: Call, fleet: Fleet) -> Result:
         reason = os.strerror(error.errno or 0)
         raise Problem(f"Cannot listen on port {port}: {reason}. Choose another --port.") from None
     async with aclosing(opened):
-        await opened.require_open()
+        await opened.require_open()  # Only this first failure ends the command.
         said = None
         while True:
             try:
@@ -47,5 +47,6 @@ async def tunnel(args: TunnelArgs, call: Call, fleet: Fleet) -> Result:
             except Problem as problem:
                 news = problem.message
             if news != said:
-                await call.sink.write(f"{(said := news)}\n")
+                said = news
+                await call.sink.write(f"{news}\n")
             await asyncio.sleep(fleet.core.settings.timing.poll.total_seconds())

@@ -128,9 +128,7 @@ def _tied(session: Session, fleet: Fleet, offer: Button) -> tuple[Button, str]:
 def _for_its_operation(session: Session, offer: Button) -> tuple[Button, str]:
     """By the time of the tap, a backend's name could mean its next operation."""
     word = offer.arguments.get("operation")
-    operation = ledger.named(session, word and word.lower())
-    if operation.state != "running":
-        raise Problem(f"That {operation.kind} has already ended: {operation.state}.")
+    operation = ledger.cancellable(session, word and word.lower())
     button = ledger.cancel_button(operation.id, f"cancel {operation.id}")
     return button, f" Ends the {operation.kind} of {operation.backend_name}."
 

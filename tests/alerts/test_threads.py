@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import select
 
 from alerts.incidents.incident import Incident
-from alerts.incidents.store import IncidentEntry, newest
+from alerts.incidents.store import IncidentEntry
 from alerts.intake.parsing import parse
 from alerts.intake.synthetic import synthetic_entry, synthetic_progress
 from core.columns import Base
@@ -46,6 +46,11 @@ def reminders(card):
     return [reply for reply in card.replies if "Nobody has acknowledged" in reply.text]
 
 
+async def reminders_counted(world, name):
+    query = select(Incident.reminders).where(Incident.name == name)
+    return await world.services.core.database.read(lambda session: session.scalars(query).one())
+
+
 async def test_a_new_cause_in_one_outage_is_a_reply_but_a_consequence_is_not(world):
     await asyncio.gather(*(push(world, entry(line)) for line in TRACEBACK))
     await push(world, entry(OVERLOADED), entry(DISK_FULL), entry(DISK_FULL))
@@ -68,13 +73,13 @@ async def test_on_call_is_mentioned_again_until_someone_acknowledges(world):
     await world.answer(await world.member.clicks(taken, "Acknowledge"), "Only operators")
     await world.operator.clicks(taken, "Acknowledge")
     await world.slack.wait_for_message(f"*Acknowledged* by <@{OPERATOR}>")
-    reminders_so_far = (await _row(world, "taken")).reminders
+    reminders_so_far = await reminders_counted(world, "taken")
 
     await push(world, entry(OUT_OF_MEMORY, "ignored"))
     ignored = cards(world)[2]
     await eventually(lambda: len(reminders(ignored)) == 3)
     assert [each.pings for each in reminders(ignored)] == [EVERYONE_ON_CALL] * 3
-    assert (await _row(world, "taken")).reminders == reminders_so_far
+    assert await reminders_counted(world, "taken") == reminders_so_far
     assert not pings(mild)
 
     await world.operator.clicks(reminders(ignored)[-1], "Acknowledge")
@@ -298,9 +303,3 @@ async def test_the_card_says_what_changed_last_and_has_buttons_for_commands(worl
 
     await world.operator.clicks(card, "Restart")
     await world.slack.wait_for_message(f"Fixed with restart by <@{OPERATOR}>")
-
-
-async def _row(world, name):
-    return (await world.services.core.database.read(lambda s: newest(s, 1, Incident.name == name)))[
-        0
-    ]

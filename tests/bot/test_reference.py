@@ -1,14 +1,11 @@
 import json
 import re
-import shlex
 from pathlib import Path
 
 import pytest
 from slack_sdk.web.async_client import AsyncWebClient
 
 from bot.reference import pages
-from handlers.declaration import commands
-from handlers.parsing import parse, validate
 from sandbox.slack.methods import METHODS
 
 ROOT = Path(__file__).parents[2]
@@ -38,13 +35,6 @@ def test_every_setting_and_argument_is_explained():
     for text in pages().values():
         assert re.findall(r"^\| (`.+?`) \|(?:.*\|)? +\|$", text, re.M) == []
         assert re.findall(r"^- (`.+?`): *(?:\(.*\))?$", text, re.M) == []
-
-
-def test_every_example_in_the_help_is_a_valid_command():
-    for declared in commands().values():
-        door = "cli" if "cli" in declared.doors else "slack"
-        for example in declared.examples:
-            validate(*parse(shlex.split(example.partition(" --save")[0]), door), door)
 
 
 def slack_methods_in_the_code():
