@@ -184,7 +184,9 @@ async def test_secrets_and_pings_in_a_log_reach_no_table_model_or_message(world)
     await world.answer(await world.member.mentions("which token?", thread=card), "TTFT")
 
     def everything(session):
-        return [session.execute(select(table)).all() for table in Base.metadata.sorted_tables]
+        tables = Base.metadata.sorted_tables
+        # A Row's own repr cuts long values short.
+        return [tuple(row) for table in tables for row in session.execute(select(table))]
 
     stored = await world.services.core.database.read(everything)
     ways_out = repr(

@@ -10,7 +10,9 @@ SECRET = "hf_" + "a1B2" * 9
 
 async def everything_stored(world):
     def dump(session):
-        return [list(session.execute(select(table))) for table in Base.metadata.sorted_tables]
+        tables = Base.metadata.sorted_tables
+        # A Row's own repr cuts long values short.
+        return [tuple(row) for table in tables for row in session.execute(select(table))]
 
     return str(await world.services.core.database.read(dump))
 
