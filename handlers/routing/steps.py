@@ -112,17 +112,23 @@ def _tied(session: Session, fleet: Fleet, offer: Button) -> tuple[Button, str]:
     command = commands()[offer.command]
     if command.name == "cancel":
         return _for_its_operation(session, offer)
-    if "backend" not in command.fields("slack"):
+    fields = command.fields("slack")
+    # To `audit` or `incidents` a backend is only a filter, and without one they show all.
+    is_filter = command.runs_unasked and not command.needs_server
+    if "backend" not in fields or is_filter:
         return replace(offer, label=_exactly(offer.command, offer.arguments)), ""
     ref = getattr(parsing.validate(command, offer.arguments, "slack"), "backend", None)
     backend = fleet.get(session, ref)
     arguments = dict(offer.arguments)
-    if ref is None and "backend" in arguments:  # As in `extend 2h`.
-        arguments["by"] = arguments["backend"]
-    arguments = {"backend": backend.name} | arguments | {"backend": backend.name}
+    first_word = arguments.pop("backend", None)
+    if first_word and ref is None:  # In `extend 2h` and `objective 2s` it is the second argument.
+        placed = [name for name, field in fields.items() if parsing.is_placed(field)]
+        arguments[placed[1]] = first_word
     button = fitted(replace(offer, arguments=arguments), backend, fleet.core.settings)
     effect = f" {button.label}." if command.name in EXPLAINED else ""
-    return guarded(replace(button, label=_exactly(command.name, arguments)), backend), effect
+    kept = {name: value for name, value in button.arguments.items() if name != "backend"}
+    label = _exactly(command.name, {"backend": backend.name, **kept})
+    return guarded(replace(button, label=label), backend), effect
 
 
 def _for_its_operation(session: Session, offer: Button) -> tuple[Button, str]:

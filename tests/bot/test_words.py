@@ -183,6 +183,15 @@ async def test_a_question_is_answered_from_reads_and_a_change_waits_for_a_tap(wo
     await world.answer(await operator.clicks(offer, "extend staging 2h"), "has changed since")
 
 
+async def test_an_offer_does_what_its_button_says(world):
+    await world.deploy("l4")
+    picking(world, "objective 2s", "update l4 --max-num-seqs 4 --force", "audit --csv")
+    offer = await world.answer(await world.operator.mentions("tune it"), button="objective l4 2s")
+    assert offer.buttons == ["objective l4 2s", "update l4 --max-num-seqs 4", "audit --csv"]
+    await world.answer(await world.operator.clicks(offer, "objective l4 2s"), "objective of l4 is")
+    assert (await world.json("objective l4"))["objective"]["ttft_ms"] == 2000
+
+
 async def test_an_offer_to_cancel_is_for_the_operation_that_was_running(world):
     await world.deploy("l4 --name staging")
     picking(world, "cancel staging")
