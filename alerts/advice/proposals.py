@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from pydantic import ValidationError
+
 from alerts.advice.fixes import MEMORY_STEP
 from core.errors import Problem, Refused
 from core.messages import Button
@@ -55,8 +57,8 @@ def fitted(command: Button, backend: Backend, settings: Settings) -> Button:
         raise Refused(f"{backend.name} is not stopped.")
     if button.command == "rollback":
         return replace(button, label=_way_back(backend))
-    if button.command == "resize" and (replicas := button.arguments.get("replicas")):
-        return replace(button, label=_replicas(backend, int(replicas), settings))
+    if button.command == "resize" and (replicas := _replicas_asked(button)):
+        return replace(button, label=_replicas(backend, replicas, settings))
     if button.command not in ("update", "resize"):
         options = [
             f"--{name.replace('_', '-')}{'' if value is True else f' {value}'}"
@@ -91,6 +93,11 @@ def earlier_version(backend: Backend) -> Version | None:
     """None right after a rollback, when another would return to the very settings that failed."""
     previous = backend.previous_version
     return previous if previous and previous.number < backend.version else None
+
+
+def _replicas_asked(button: Button) -> int:
+    """0 if it names none. The arguments are as typed, and the parser takes "2.0" too."""
+    return int(float(button.arguments.get("replicas") or 0))
 
 
 def _replicas(backend: Backend, replicas: int, settings: Settings) -> str:
@@ -149,9 +156,9 @@ class ProposalCheck:
             added = set(split_engine_args(flags))
             if not added or added - HARMLESS_ENGINE_FLAGS:  # None at all would clear them.
                 return False
-        if replicas := button.arguments.get("replicas"):
+        if replicas := _replicas_asked(button):
             is_alone = button.arguments.keys() == {"backend", "replicas"}
-            return is_alone and int(replicas) == self.backend.replicas + 1  # Fewer would delete.
+            return is_alone and replicas == self.backend.replicas + 1  # Fewer would delete.
         old, new = self.backend.spec, _spec_after(button, self.backend)
         for setting, least in LEAST.items():
             before, after = getattr(old, setting), getattr(new, setting)
@@ -163,4 +170,8 @@ class ProposalCheck:
 
 def _spec_after(button: Button, backend: Backend) -> Spec:
     given = {name: v for name, v in button.arguments.items() if name in Options.model_fields}
-    return changed(backend.spec, Options(**given))
+    try:
+        options = Options(**given)
+    except ValidationError:  # One from the audit log may be redacted, or cut short.
+        raise Refused("That command has a value that is no longer valid.") from None
+    return changed(backend.spec, options)

@@ -7,8 +7,10 @@ import pytest
 from alerts.advice.analysis import checked
 from alerts.advice.precedents import command_in
 from alerts.advice.prompt import Case
-from alerts.advice.proposals import ProposalCheck
+from alerts.advice.proposals import ProposalCheck, fitted
 from alerts.cards.wording import Analysis
+from core.errors import Problem
+from core.messages import Button
 from diagnosis import Catalogue
 from handlers.proposals import read_command
 from tests.alerts.entries import OUT_OF_MEMORY, answer
@@ -23,6 +25,7 @@ OFFERED = {
     "resize l4 --size g2-standard-12": "→ g2-standard-12",
     "update l4 --max-num-seqs 4": "Set max-num-seqs 64 → 4 and restart",
     "resize l4 --replicas 2": "Set replicas 1 → 2",
+    "resize l4 --replicas 2.0": "Set replicas 1 → 2",
     "move l4": "Move",
 }
 REFUSED = [
@@ -61,6 +64,10 @@ async def test_a_models_command_is_a_button_only_if_it_parses_fits_and_is_a_smal
     assert [line for line in REFUSED if check.button(line)] == []
     assert {"restart l4", "update l4 --max-num-seqs 32"} < set(check.choices)
     assert "rollback l4" not in check.choices
+    as_audited = Button("", "update", {"image": "registry.example/vllm:[redacted]"})
+    with pytest.raises(Problem, match="no longer valid"):
+        fitted(as_audited, backend, world.settings())
+
     under_load = replace(check, is_under_load=True)
     assert (under_load.button("restart l4"), "restart l4" in under_load.choices) == (None, False)
 
