@@ -224,9 +224,8 @@ class Grouping:
         """Some causes show only in several lines together, so no single entry hints at them."""
         if incident.reported == (UNKNOWN,) and incident.count <= MOST_TO_RECONSIDER:
             lines = store.in_order(store.stored_lines(session, incident))
-            incident.suspect(
-                self._fleet.catalogue().diagnose(lines, source_of(backend)).cause, now()
-            )
+            finding = self._fleet.catalogue().diagnose(lines, source_of(backend))
+            incident.suspect(finding.cause, now())
 
     def _sets_aside(
         self,

@@ -68,7 +68,7 @@ class Audit(Result):
         shown = self.events if asked.csv else self.events[:SHOWN]
         title = counted(self.total, "audit event")
         title += f" about {asked.backend}" if asked.backend else ""
-        title += f" in the last {exact_duration(asked.since)}" if asked.since else ""
+        title += f" in the last {exact_duration(asked.since)}" if asked.since is not None else ""
         if is_cut := len(shown) < self.total:
             title += f": the newest {len(shown):,}"
         elif shown:
@@ -91,7 +91,7 @@ async def audit(args: AuditArgs, call: Call, fleet: Fleet) -> Audit:
     """Show who did what, and who was refused."""
     name, limit = args.backend, args.limit or (None if args.csv else DEFAULT_LIMIT)
     where = [AuditEvent.target == name] if name else []
-    where += [AuditEvent.at >= now() - args.since] if args.since else []
+    where += [AuditEvent.at >= now() - args.since] if args.since is not None else []
     newest = select(AuditEvent).where(*where).order_by(AuditEvent.id.desc()).limit(limit)
 
     def look(session: Session) -> Audit:

@@ -31,7 +31,7 @@ ENDS_SOON = timedelta(hours=24)
 # So that the whole fits one message.
 MOST_LINES, LONGEST_CHANGE = 10, 120
 # Changes that are made at once, with no operation to record them.
-WITHOUT_AN_OPERATION = ("extend", "renew", "objective", "schedule", "keys add", "keys revoke")
+WITHOUT_AN_OPERATION = ("extend", "renew", "objective", "schedule")
 
 
 class DigestBackend(BaseModel):
@@ -235,7 +235,7 @@ def _changes(session: Session, since: datetime) -> list[DigestChange]:
         DigestChange(
             at=each.at,
             by=each.actor,
-            backend=each.target or "gateway",
+            backend=each.target or "",
             what=f"{each.action}: {each.detail}".removesuffix(": "),
         )
         for each in session.scalars(select(AuditEvent).where(*done, AuditEvent.at >= since))

@@ -39,6 +39,7 @@ async def test_audit_has_every_row_about_a_backend_and_no_table_has_a_secret(wor
     assert "--reason 'leaked [redacted]': awaiting approval" in cut.text
     assert SECRET not in await everything_stored(world) + json.dumps(audit)
 
+    assert (await world.json("audit --since 0s"))["events"] == []
     for line in ("audit l44", "operations l44"):
         assert "Did you mean l4?" in (await world.json(line))["error"]["message"]
     assert "at most" in (await world.json(f"audit --limit {'9' * 20}"))["error"]["message"]

@@ -67,6 +67,8 @@ async def test_the_first_key_creates_the_gateway_and_only_its_asker_ever_sees_it
     assert reply.only_for == world.operator.id and posted(world, key) == [reply]
     assert "has a key already" in (await says(world, "keys add web", "web")).text
     assert key not in (await says(world, f"keys revoke {key}", "never a key")).text
+    changes = (await world.json("digest"))["changes"]
+    assert sum("a key for web" in change["what"] for change in changes) == 1
     stored, config = await all_that_is_stored(world), world.cloud.secrets.latest(PROJECT, SECRET)
     assert sha256(key) in stored and sha256(key) in config
     assert key not in stored + config + json.dumps(world.cloud.snapshot())
