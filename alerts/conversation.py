@@ -23,6 +23,8 @@ MOST_TURNS = 12
 EVIDENCE_CHARACTERS = 5000
 ROLE = "You help a team that runs its own model servers. Be brief."
 _MENTION = re.compile(r"<@(\w+)(\|[^<>]*)?>")
+# What follows it is a log, and the model that goes on with a thread may not be the team's own.
+_DIAGNOSE = re.compile(r"[\s:,*`_]*((/gemma|gemma-ops)\s+)?diagnose(?![a-z])", re.IGNORECASE)
 
 
 def about_the_fleet(picture: str) -> list[Turn]:
@@ -127,7 +129,8 @@ def _turn(message: Mapping[str, Any], bot_user: str, is_direct: bool) -> Turn | 
     else:
         return None
     content = redact(_MENTION.sub("", text).replace(ZERO_WIDTH, "")).strip()
-    return {"role": role, "content": content} if content else None
+    is_pasted_log = role == "user" and _DIAGNOSE.match(content)
+    return {"role": role, "content": content} if content and not is_pasted_log else None
 
 
 def _lines(parts: Iterable[Mapping[str, Any]]) -> str:

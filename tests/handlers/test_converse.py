@@ -41,11 +41,14 @@ async def test_ask_with_an_image_goes_to_the_backend_that_it_names(world):
     assert "none.png: No such file" in missing["error"]["message"]
 
 
-async def test_the_end_of_a_long_thread_is_read(world):
+async def test_the_end_of_a_long_thread_is_read_but_not_a_log_that_was_pasted_for_diagnose(world):
     slack = world.slack
     parent = slack.post(OPS, Content("<@U0000GEMMA> first"), user=MEMBER)
     for number in range(600):
         slack.post(OPS, Content(f"chatter {number}"), user=MEMBER, thread_ts=parent.ts)
+    for lead in ("diagnose", ", /gemma Diagnose --rules-only", "*diagnose*"):
+        pasted = Content(f"<@U0000GEMMA> {lead}\nERROR customer-4711 has no adapter")
+        slack.post(OPS, pasted, user=MEMBER, thread_ts=parent.ts)
     slack.post(OPS, Content("the last answer"), thread_ts=parent.ts)
 
     turns = await earlier_turns(world.services.core.slack, Address(OPS, parent.ts))
