@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -42,7 +43,7 @@ def short_reason(error: BaseException) -> str:
         if status := getattr(getattr(error, "response", None), "status_code", None):
             return f"HTTP {status}"
         if not error.__cause__:
-            return (str(error).strip() or type(error).__name__).splitlines()[0][:120]
+            return shorten(str(error).strip() or type(error).__name__, 160, placeholder="…")
         error = error.__cause__
 
 

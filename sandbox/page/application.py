@@ -38,6 +38,7 @@ class DemoApplication:
     def view(self) -> Json:
         return {
             "missing": None if haproxy.program() else haproxy.MISSING,
+            "has_gateway": self._google.gateway_url() is not None,
             "is_calling": self._calling is not None,
             "endings": self._endings,
             "servers": self._google.requests_through_gateway(),

@@ -6,20 +6,20 @@ import { showPane } from "./session.js";
 const STEPS = [
   {
     title: "Deploy",
-    text: "One message, edited until ready.",
+    text: "Start a model server on an L4 GPU. Tap the command, then Send.",
     commands: ["/gemma deploy l4"],
     done: ({ served }) => served.length > 0,
   },
   {
     title: "Check and ask",
-    text: "The answer streams in, with its speed.",
+    text: "See that it works, and ask it something.",
     commands: ["/gemma status", "/gemma check l4", "/gemma ask why is my GPU out of memory?"],
     done: (cloud, { messages }) =>
       messages.some(({ blocks }) => /TTFT [\d,]+ ms/.test(JSON.stringify(blocks))),
   },
   {
     title: "Benchmark",
-    text: "A sweep, as a table and heatmap.",
+    text: "Measure its speed and its cost per token, in about a minute.",
     commands: ["/gemma bench l4"],
     done: (cloud, { commands, messages }) =>
       commands.some(({ text }) => /^\S+\s+bench\b/.test(text)) &&
@@ -28,14 +28,16 @@ const STEPS = [
   {
     title: "Break it",
     text:
-      "Crash the server in the cloud panel: one alert, explained in a thread. " +
-      "Then starve its KV cache, and click the fix.",
+      "In the Cloud panel, tap Crash the server: you get one alert, explained in a thread. " +
+      "Once it is back, tap Starve its KV cache, and then the fix on the alert.",
     commands: [],
     done: ({ crashes }) => crashes > 0,
   },
   {
     title: "Update under load",
-    text: "Add a replica and a key, click Send traffic in the cloud panel, then update. None fails.",
+    text:
+      "Add a second server and a key. Once the key works, tap Send traffic in the Cloud panel. " +
+      "Then update, and see that no request fails.",
     commands: [
       "/gemma resize l4 --replicas 2",
       "/gemma keys add web",
@@ -46,7 +48,7 @@ const STEPS = [
   },
   {
     title: "Tear down",
-    text: "Only on-call may approve. Try it yourself, then act as On-call.",
+    text: "Only on-call may approve. Tap Approve, then switch to On-call at the top and tap again.",
     commands: ["/gemma teardown l4"],
     done: ({ served, resources }) =>
       served.some((name) => !resources.some(({ backend }) => backend === name)),
