@@ -21,7 +21,10 @@ STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 def main() -> None:
     args = parser().parse_args()
     if not all(find_spec(module) for module in DEMO_EXTRA):
-        sys.exit("This needs gemma-ops's demo extra. In a clone, run: pip install '.[demo]'")
+        sys.exit(
+            "This needs the demo extra. Install again as 'gemma-ops[demo] @ URL', with your git+ "
+            "or file:// URL. In a clone, run make setup."
+        )
     try:
         args.run(args)
     except ModelUnavailable as error:

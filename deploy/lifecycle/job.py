@@ -200,4 +200,6 @@ class Job:
 
 def progress(title: str, task: Task, server: Server, settings: Settings, *parts: Part) -> Message:
     facts = cards.facts(server.adapted(task.spec), server.resource.location, settings)
+    if len(task.servers) > 1:
+        facts["Price"] = f"{facts['Price']} for each server"
     return Message(title, [Facts({**facts, **task.facts}), *parts], Tone.WORKING)

@@ -109,18 +109,23 @@ class Spending:
         is_recent = period.first <= today <= period.last
         recent = found if is_recent else charges(session, *month_of(today))
         live = [backend for backend in managed_backends(session) if team in (None, backend.team)]
-        rates = [server.usd_per_hour for backend in live for server in backend.servers]
-        if team is None:
-            rates += [server.usd_per_hour for server in orphans(session) if server.backend_id]
-            rates += [gateway.usd_per_hour] if (gateway := live_gateway(session)) else []
         return cls(
             found=[charge for charge in found if team in (None, charge.team)],
             today=total(c.amount for c in recent if c.day == today and team in (None, c.team)),
             live=live,
-            burn=total(map(Amount.of, rates)),
+            burn=burn_rate(session, live, team),
             to_come=still_to_come(session, settings, team),
             served=Served.during(session, period),
         )
+
+
+def burn_rate(session: Session, live: Sequence[Backend], team: str | None = None) -> Amount:
+    """Of these managed backends, and for everyone also of what belongs to no team."""
+    rates = [server.usd_per_hour for backend in live for server in backend.servers]
+    if team is None:
+        rates += [server.usd_per_hour for server in orphans(session) if server.backend_id]
+        rates += [gateway.usd_per_hour] if (gateway := live_gateway(session)) else []
+    return total(map(Amount.of, rates))
 
 
 async def cost(fleet: Fleet, period: Period, team: str | None, with_files: bool) -> Cost:

@@ -198,7 +198,7 @@ def lease_in_advance(spec: Spec, lease: timedelta | None) -> str:
     if lease is None:
         flex_start = spec.provisioning is Provisioning.FLEX_START
         return "7 days, the most for flex-start" if flex_start else "None: it bills until ended"
-    return f"{rough_duration(lease)} from the grant, then {PLATFORMS[spec.kind].lease_ending}"
+    return f"{rough_duration(lease)} from its start, then {PLATFORMS[spec.kind].lease_ending}"
 
 
 def lease_in_force(

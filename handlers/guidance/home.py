@@ -26,9 +26,10 @@ from core.messages import (
 from core.settings import Settings
 from core.units import dollars, now, per_hour, rough_duration
 from deploy.backend import Backend
-from deploy.fleet import Fleet, orphans
+from deploy.fleet import Fleet
 from deploy.money.commitment import still_to_come
-from deploy.money.spend import Amount, spent_this_month, total
+from deploy.money.report import burn_rate
+from deploy.money.spend import spent_this_month
 from deploy.observer import Observation
 from deploy.spec import State
 from handlers.approvals import Approval, waiting_approvals
@@ -165,9 +166,7 @@ def _first_few(tiles: list[Tile], things: str, to_the_rest: Sequence[Button]) ->
 def spend_parts(session: Session, backends: Sequence[Backend], settings: Settings) -> list[Part]:
     money, spent = settings.money, spent_this_month(session)
     expected = spent + still_to_come(session, settings)
-    servers = [server for backend in backends if backend.known_spec for server in backend.servers]
-    servers += [server for server in orphans(session) if server.backend_id]
-    burn = total(Amount.of(server.usd_per_hour) for server in servers).in_words("/h")
+    burn = burn_rate(session, [each for each in backends if each.known_spec]).in_words("/h")
     limit, budget = money.max_usd_per_hour, money.monthly_budget
     facts = {
         "This month": spent.in_words() + ("" if budget is None else f" of {dollars(budget)}"),

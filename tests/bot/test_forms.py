@@ -66,7 +66,7 @@ async def test_the_deploy_form_shows_fit_and_price_and_deploys_only_what_it_show
     # Neither suits every preset.
     await person.chooses("lease", "2h")
     await person.chooses("replicas", "2")
-    await modal_with(person, "2 h from the grant")
+    await modal_with(person, "2 h from its start")
     await eventually(lambda: f"${2 * spot:.2f}/h" in form.view["submit"]["text"])
     form.fill({"lease": "", "replicas": ""})
     await person.chooses("production", ["true"])

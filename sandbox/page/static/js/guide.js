@@ -6,7 +6,7 @@ import { showPane } from "./session.js";
 const STEPS = [
   {
     title: "Deploy",
-    text: "Start a model server on an L4 GPU. Tap the command, then Send.",
+    text: "Start a server on an L4 GPU. Tap the command, then Send.",
     commands: ["/gemma deploy l4"],
     done: ({ served }) => served.length > 0,
   },
