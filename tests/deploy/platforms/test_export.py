@@ -86,4 +86,5 @@ def test_on_gke_the_engine_its_probes_and_the_service_agree_on_the_port(preset):
     assert len(ports) == 1
     assert service["spec"]["selector"] == pod["metadata"]["labels"]
     chip = "google.com/tpu" if preset.startswith("v") else "nvidia.com/gpu"
-    assert container["resources"]["limits"] == {chip: 1}
+    chips = int(container["args"][container["args"].index("--tensor-parallel-size") + 1])
+    assert container["resources"]["limits"] == {chip: chips}
