@@ -18,7 +18,6 @@ from core.results import Result
 from core.units import now, per_hour, rough_duration
 from deploy.backend import Backend
 from deploy.fleet import Fleet
-from deploy.gateway.service import APPLY
 from deploy.history import operation_in_words
 from deploy.money.commitment import still_to_come
 from deploy.money.spend import charges, spent_this_month, total
@@ -230,8 +229,6 @@ def _changes(session: Session, since: datetime) -> list[DigestChange]:
             what=operation_in_words(each),
         )
         for each in session.scalars(select(Operation).where(in_period))
-        # The audit log has a change of keys, with its limits.
-        if each.kind != APPLY or each.state != "done"
     ]
     done = AuditEvent.action.in_(WITHOUT_AN_OPERATION), AuditEvent.outcome == "done"
     changes += [

@@ -171,8 +171,7 @@ async def test_a_gateway_over_the_limit_needs_approval_and_so_does_deleting_it(w
     await says(world, "keys add web", "sk-gemma-")
     await all_free(world)
     assert (await world.json("cost"))["usd_per_hour"] == 0.0684
-    digest = (await says(world, "digest", "Digest of")).text
-    assert "$0.07/h" in digest and "keys add" in digest and "Adding a key" not in digest
+    assert "$0.07/h of $0.05/h" in (await says(world, "digest", "Digest of")).text
 
     card = await says(world, "teardown gateway", "web", button="Approve")
     assert "run infra/deploy" in card.text
