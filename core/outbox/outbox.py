@@ -192,7 +192,10 @@ class Outbox:
                     error = await self._copy_to_responders(posting, error)
                 await self._settle(posting, error)
                 return
-            except TimeoutError:
+            except Exception as error:
+                # Left claimed, a message that always fails would hold its thread up for ever.
+                if not isinstance(error, TimeoutError):
+                    log.exception("Could not deliver message %s", key)
                 await self._settle(posting, SlackError("unreachable"))
                 return
             if not await self._settle(posting, None):

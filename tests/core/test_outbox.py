@@ -119,6 +119,22 @@ async def test_only_a_reply_that_alone_keeps_failing_is_passed(bare_world, fault
     assert texts(bare_world) == ["card", *order.split()]
 
 
+@pytest.mark.config(timing={"takeover": "30s", "poll": "5s"})
+async def test_a_reply_whose_answer_cannot_be_read_does_not_hold_its_thread_for_ever(bare_world):
+    core = await Core.open(bare_world.settings())
+    await core.outbox.send("card", Message("card"), CHANNEL)
+    bare_world.slack.faults.add("chat.postMessage", "error", times=2, error=["not", "a", "code"])
+    with time_machine.travel(now(), tick=False) as clock:
+        for key in ("odd", "next"):
+            await core.outbox.send(key, Message(key), under="card")
+            clock.shift(1)
+        clock.shift(40)
+        await core.outbox.flush()
+    await core.close()
+    assert texts(bare_world) == ["card", "next"]
+    bare_world.slack.calls.clear()  # The fixture could not read that answer either.
+
+
 async def test_paused_edits_are_merged_until_an_urgent_one(bare_world, core):
     await core.outbox.send("card", Message("0"), CHANNEL)
     await eventually(lambda: core.database.read(lambda s: s.get(Posting, "card").sent_at))
