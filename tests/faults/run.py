@@ -26,6 +26,7 @@ CONFIG = {
     "access": {"on_call": [ON_CALL_GROUP]},
     "timing": {
         "ack": "2s",
+        "glance": "1500ms",
         "poll": "400ms",
         "dns": f"{callers.DNS_SECONDS}s",
         "sweep": "4s",
