@@ -15,6 +15,7 @@ from core.operations import ledger
 from core.operations.started import Started
 from core.operations.tables import Operation
 from core.origin import Address, Origin, scheduled
+from core.results import Result
 from core.schedules import Schedule
 from core.units import dollars, now, per_hour
 from core.workflows.run import Workflow
@@ -41,6 +42,13 @@ RETRY_AFTER = timedelta(minutes=2)
 KEYS_SHARE = 0.6
 
 
+class KeyRevoked(Result):
+    news: str
+
+    def to_message(self) -> Message:
+        return Message(self.news, tone=Tone.GOOD)
+
+
 class Gateways:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet, self._core = fleet, fleet.core
@@ -57,11 +65,8 @@ class Gateways:
         if live_gateway(session):
             return None
         settings = self._core.settings
-        project, region, rate = (
-            self._fleet.google.project,
-            settings.cloud.regions[0],
-            price(settings),
-        )
+        project, region = self._fleet.google.project, settings.cloud.regions[0]
+        rate = price(settings)
         facts: dict[str, Text] = {
             "Runs": f"HAProxy on Cloud Run in {region}, for callers inside the project's network",
             "Price": f"{per_hour(rate)}, about {dollars(rate * HOURS_IN_A_MONTH)} a month",
@@ -107,7 +112,7 @@ class Gateways:
         news = f"The gateway is ready. For the key, run keys add {app} again"
         return self._begin(session, APPLY, origin, "Creating the gateway", news)
 
-    def begin_revoking(self, session: Session, app: str, origin: Origin) -> Started:
+    def begin_revoking(self, session: Session, app: str, origin: Origin) -> Result:
         lock(session, NAME)
         apps = [key.app for key in all_keys(session)]
         if app not in apps:
@@ -115,6 +120,8 @@ class Gateways:
             raise UsageError(f"{app} has no key. {advice}")
         session.delete(session.get_one(Key, app))
         doing, news = f"Revoking the key of {app}", f"The key of {app} is revoked"
+        if live_gateway(session) is None:  # It was lost, and its keys were kept for the next.
+            return KeyRevoked(news=news)
         if apps == [app]:
             news += ". That was the last, and the gateway bills until teardown gateway"
         return self._begin(session, APPLY, origin, doing, news)

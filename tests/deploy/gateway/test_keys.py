@@ -211,6 +211,8 @@ async def test_a_gateway_that_dies_or_is_lost_pages_and_its_keys_outlast_it(worl
     assert "was not created" in refused["error"]["message"] and "key" not in refused
     assert world.cloud.resources() == []
     assert [each["app"] for each in (await world.json("keys"))["keys"]] == ["batch", "web"]
+    assert (await world.json("keys revoke web"))["news"] == "The key of web is revoked"
+    assert [each["app"] for each in (await world.json("keys"))["keys"]] == ["batch"]
 
 
 async def test_the_service_that_terraform_made_is_used_with_no_right_to_open_a_service(world):
