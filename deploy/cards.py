@@ -116,7 +116,7 @@ def next_start(backend: Backend) -> list[Part]:
 def serving(backend: Backend, url: str | None, settings: Settings) -> list[Part]:
     spec = backend.spec
     awake = []
-    if backend.protected and PLATFORMS[spec.kind].scales_to_zero(spec):
+    if backend.protected and backend.scales_to_zero:
         awake = [button("Keep one instance awake", "resize", backend, min_instances=1)]
     shown = facts(spec, backend.server.resource.location, settings)
     price = price_in_place(backend, spec, settings, len(backend.serving))

@@ -44,7 +44,6 @@ from deploy.planning.request import (
     lease_in_advance,
     require_replicable,
 )
-from deploy.platforms.registry import PLATFORMS
 from deploy.spec import Spec, State
 
 R = TypeVar("R", bound=RestartRequest)
@@ -271,15 +270,9 @@ class Lifecycle:
         require_fit(spec, self._settings, request.force)
         if (request.lease or request.keep) and (refusal := platform.refusal("resize --lease")):
             raise UsageError(refusal)
-        lease, effect = (
-            None,
-            f"{cards.differences(backend.spec, spec)}. {rolling.in_place_in_words(backend)}",
-        )
-        if (
-            request.lease
-            or request.keep
-            or PLATFORMS[spec.kind].scales_to_zero(spec) != backend.scales_to_zero
-        ):
+        lease = None
+        effect = f"{cards.differences(backend.spec, spec)}. {rolling.in_place_in_words(backend)}"
+        if request.lease or request.keep or platform.scales_to_zero(spec) != backend.scales_to_zero:
             usual = None if backend.protected else self._settings.money.lease
             lease = _next_lease(backend, spec, request, usual)
             effect += f" Lease: {lease_in_advance(spec, lease.length)}."
