@@ -176,7 +176,7 @@ async def _warnings_of_kept(job: Job) -> list[str]:
     """When the operation ends they are orphans, and each gets a notice with its button."""
     backend, _ = await job.read()
     return [
-        f"The stopped {old.platform.words.server} in {old.resource.location} stays, at "
+        f"The old {old.platform.words.server} in {old.resource.location} stays, at "
         f"{per_hour(old.usd_per_hour)}, until on-call approves its deletion."
         for old in map(backend.server_called, job.task.leaving)
         if old.exists

@@ -105,7 +105,10 @@ class Mending:
         specs += [spec] * (backend.replicas - len(specs))
         price = price_of_all(specs, self._settings, backend.zone)
         reserved = Reservation(spec=spec, usd_per_hour=price, servers=len(specs))
-        self._replace(session, backend, [old] if old else [], 1, reserved, why, is_fallback)
+        # No deploy announced the deletion of one made by hand, whose disk may hold anything.
+        keeps_old = old is not None and not old.generation
+        leaving = [old] if old else []
+        self._replace(session, backend, leaving, 1, reserved, why, is_fallback, keeps_old)
 
     def _replace(
         self,
@@ -116,7 +119,7 @@ class Mending:
         reserved: Reservation,
         why: str,
         is_fallback: bool,
-        keeps_old: bool = False,
+        keeps_old: bool,
     ) -> None:
         spec, settings, origin = backend.spec, self._settings, scheduled(Address())
         wanted = spec.on_demand if is_fallback else spec

@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from core.errors import Cancelled, Problem
 from core.units import counted, now
+from core.workflows.run import patiently
 from deploy import names
 from deploy.backend import Backend
 from deploy.fleet import locked
@@ -106,7 +107,7 @@ async def _let_requests_finish(job: Job) -> int:
     began, patience, goal = now(), job.settings.timing.patience, None
     worked_at, tokens = began, None
     try:
-        endpoint = await job.fleet.connect_to(backend, server)
+        endpoint = await patiently(job.fleet.core, lambda: job.fleet.connect_to(backend, server))
         while True:
             load = read_load(await endpoint.metrics_text())
             running, ended = (load.running or 0) + (load.waiting or 0), load.requests or 0

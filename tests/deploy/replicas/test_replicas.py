@@ -4,6 +4,8 @@ import aiohttp
 import pytest
 import yaml
 
+from deploy.fleet import locked, named
+from deploy.upkeep.replicas import Need
 from tests.deploy.gateway.load import REAL_DNS, add_key, steady_load
 from tests.deploy.stories import (
     addresses,
@@ -130,6 +132,28 @@ async def test_a_replica_that_a_restart_does_not_cure_is_replaced(world):
     assert sick not in names(world) and well in names(world) and weights(world) == [256, 256]
 
 
+@pytest.mark.slow
+async def test_a_replica_that_was_made_by_hand_is_replaced_but_not_deleted(world):
+    def give_up_on_it(session):
+        backend = locked(session, named(session, "l4").id)
+        backend.serving[0].drain()
+        mending = world.services.lifecycle.mending
+        mending.begin_replacement(session, backend, backend.serving[0], Need.SICK)
+
+    world.cloud.create_vm(world.services.google.project, "my-vm")
+    await eventually(lambda: world.cloud.resources()[0].engine == "serving")
+    await world.json("adopt my-vm --name l4")
+    await all_free(world)
+    assert (await world.json("resize l4 --replicas 2"))["replicas"] == 2
+    await all_free(world)
+
+    await world.services.core.database.write(give_up_on_it)
+    await eventually(lambda: posted(world, "has a new server"))
+
+    assert "my-vm" in names(world)
+    await world.slack.wait_for_message("Orphan VM: my-vm", button="Tear down")
+
+
 @pytest.mark.config(money={"monthly_budget": 1000})
 async def test_the_budget_counts_every_replica(world):
     """At $0.70 an hour, a month of one server fits, and of two does not."""
@@ -210,7 +234,10 @@ async def test_spot_falls_back_within_the_limit_and_returns_when_it_can(world):
 
 
 @pytest.mark.config(timing={"patience": "5m"})
-async def test_a_stop_lets_a_running_answer_end_and_a_cancel_gives_the_traffic_back(world):
+async def test_a_stop_lets_a_running_answer_end_and_a_cancel_gives_the_traffic_back(world, caplog):
+    def fail_once_drained(method):
+        return 503 if method == "compute.instances.get" and weights(world) == [0] else None
+
     await world.deploy()
     world.cloud.model.speed = 1
     server = await world.services.fleet.connect(await world.services.fleet.find("l4"))
@@ -224,7 +251,11 @@ async def test_a_stop_lets_a_running_answer_end_and_a_cancel_gives_the_traffic_b
             await shows(card, "Cancelled")
             assert weights(world) == [256]
             await all_free(world)
-            card = await says(world, "stop l4", "letting 1 request finish")
+            world.cloud.faults.take_call_fault = fail_once_drained
+            card = await says(world, "stop l4", "Stopping")
+            await eventually(lambda: "Will try again" in caplog.text or not world.cloud.running())
+            del world.cloud.faults.take_call_fault
+            await shows(card, "letting 1 request finish")
             assert world.cloud.running() == ["l4"]
         assert "did not end" not in (await shows(card, "Stopped l4")).text
 
