@@ -21,6 +21,24 @@ _LEAD = re.compile(r"[\s:,]*((/gemma|gemma-ops)(\s+|$))?", re.IGNORECASE)
 _FLAG = re.compile(r"(^|\s)(--|[—–])[a-z]", re.IGNORECASE)
 # Any words at all would parse as these.
 _NEVER_MEANT = ("converse", "note")
+# "resolve the issue" parses, with "the" as the incident. These arguments take any word as a name.
+_NAMING = (
+    "backend",
+    "other",
+    "preset",
+    "server",
+    "incident",
+    "operation",
+    "request",
+    "run",
+    "runs",
+)
+_SMALL_WORD = re.compile(
+    r"an|the|this|that|these|those|my|our|your|its?|me|us|them|every(thing)?|both"
+    r"|and|or|vs\.?|versus|against|with|to|of|for|on|in|about|is|are"
+    r"|what|why|how|which|if|whether|please|now|again",
+    re.IGNORECASE,
+)
 
 
 def understand(text: str, uploads: Sequence[Upload], backends: Collection[str]) -> list[Request]:
@@ -29,8 +47,13 @@ def understand(text: str, uploads: Sequence[Upload], backends: Collection[str]) 
     if len(uploads) > MOST_FILES:
         raise UsageError(f"Attach {MOST_FILES} files at most.")
     if not uploads:
-        return [_command_in(text or "menu") or (commands()["converse"], {"text": text})]
+        request = _command_in(text or "menu")
+        if request and not _is_sentence(text, request[1], backends):
+            return [request]
+        return [(commands()["converse"], {"text": text})]
     request = _command_in(text) if text else None
+    if request and not request[0].files and _is_sentence(text, request[1], backends):
+        request = None
     ask_options: dict[str, Any] = {}
     if request and request[0].name == "ask":
         text, ask_options, request = request[1].pop("prompt", ""), request[1], None
@@ -77,6 +100,13 @@ def _command_in(text: str) -> Request | None:
     if command.name in ("help", "form") and typed:
         return (command, arguments) if str(*typed.values()).lower() in commands() else None
     return command, arguments
+
+
+def _is_sentence(text: str, arguments: dict[str, Any], backends: Collection[str]) -> bool:
+    given = (arguments[name] for name in _NAMING if name in arguments)
+    names = {name for each in given for name in (each if isinstance(each, list) else [each])}
+    unknown = (name for name in names if name.lower() not in backends)
+    return not _FLAG.search(text) and any(map(_SMALL_WORD.fullmatch, unknown))
 
 
 def _with_files(command: Command, arguments: dict[str, Any], uploads: Sequence[Upload]) -> Request:

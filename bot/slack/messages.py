@@ -125,7 +125,7 @@ class Messages:
     async def _requests(self, text: str, message: Body) -> list[Request]:
         uploads = [await described(self._slack, Upload.of(f)) for f in message.get("files", ())]
         fleet = self._services.fleet
-        backends = await fleet.core.database.read(fleet.all) if uploads else []
+        backends = await fleet.core.database.read(fleet.all)
         return understand(text, uploads, [backend.name for backend in backends])
 
     async def _refuse(self, mistake: Problem, text: str, visit: Visit) -> None:

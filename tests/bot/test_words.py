@@ -32,10 +32,18 @@ IMAGE = Upload(id="F2", name="a.png", mimetype="image/png")
         *(("stop l4?", "converse"), ("help me find the fault", "converse")),
         *(("stop the staging box", "converse"), ("extend l4 forever", "converse")),
         *(("what's up", "converse"), ("note the disk", "converse"), ("token usage", "converse")),
+        *(("compare l4 and v5e", "converse"), ("Resolve the issue.", "converse")),
+        *(("restart it", "converse"), ("cancel that", "converse"), ("status please", "converse")),
+        *(("resolve k3v9x2ma it was the disk", "resolve"), ("cost this month", "cost")),
+        *(("status stagng", "status"), ("compare l4 and v5e --context 4k", "compare")),
     ],
 )
 def test_only_what_parses_whole_is_a_command(text, meant):
     assert [command.name for command, _ in understand(text, [], [])] == [meant]
+
+
+def test_a_backend_may_be_named_like_a_small_word():
+    assert [command.name for command, _ in understand("restart it", [], ["it"])] == ["restart"]
 
 
 @pytest.mark.parametrize(
@@ -69,6 +77,8 @@ def test_a_command_is_offered_without_its_file_unless_that_would_store_a_secret(
     [
         ("", [LOG], [("diagnose", {"file"})]),
         ("diagnose this", [LOG], [("diagnose", {"file"})]),
+        ("check this", [LOG], [("diagnose", {"file"})]),
+        ("check this", [IMAGE], [("converse", {"text", "images"})]),
         ("why did l4 die?", [LOG], [("diagnose", {"file", "backend"})]),
         ("diagnose --evaluate", [LOG], [("diagnose", {"evaluate"})]),
         ("eval l4 --prompts a.log", [LOG], [("eval", {"backend", "prompts"})]),
