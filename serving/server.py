@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property
 from importlib import import_module
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import aiohttp
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from httpx2 import Request
     from openai import AsyncOpenAI
 
+T = TypeVar("T")
 TokenSource = Callable[[], Awaitable[str | None]]
 QUICK_SECONDS = 10.0
 # A Cloud Run GPU that has scaled to zero holds the request while it loads the model.
@@ -210,13 +211,14 @@ class ModelServer:
         listed = await self._listed_model(timeout)
         version = await self._optional("/version")
         # llama.cpp tells these two in /props alone.
-        properties = {} if listed.get("max_model_len") else await self._optional("/props")
-        context = properties.get("default_generation_settings", {}).get("n_ctx")
+        context = _field(listed, "max_model_len", int)
+        properties = {} if context else await self._optional("/props")
+        defaults = _field(properties, "default_generation_settings", dict) or {}
         return ModelInfo(
             served_name=listed["id"],
-            model=listed.get("root") or listed["id"],
-            max_model_len=listed.get("max_model_len") or context,
-            version=version.get("version") or properties.get("build_info"),
+            model=_field(listed, "root", str) or listed["id"],
+            max_model_len=context or _field(defaults, "n_ctx", int),
+            version=_field(version, "version", str) or _field(properties, "build_info", str),
             simulated=bool(version.get("simulated")),
         )
 
@@ -283,8 +285,9 @@ class ModelServer:
             return {"id": self._model}
         if status != 200:
             raise self.refusal(status, body)
-        listed = _object(body).get("data") or []
-        models = {m["id"]: m for m in listed if isinstance(m, dict) and "id" in m}
+        listed = _field(_object(body), "data", list) or []
+        entries = (each for each in listed if isinstance(each, dict))
+        models = {each["id"]: each for each in entries if isinstance(each.get("id"), str)}
         if not models:
             raise ModelNotServed(f"{self.name} lists no model at {self.url}/models.")
         if self._model and self._model not in models:
@@ -330,3 +333,9 @@ def _object(text: str) -> dict[str, Any]:
     except ValueError:
         return {}
     return value if isinstance(value, dict) else {}
+
+
+def _field(document: dict[str, Any], key: str, kind: type[T]) -> T | None:
+    """A server may say anything, and what is of another type stays unknown."""
+    value = document.get(key)
+    return value if isinstance(value, kind) else None

@@ -49,6 +49,21 @@ async def test_what_only_optional_routes_tell_stays_unknown(reach, otherwise):
         assert await reach(url).count_tokens("Hi") is None
 
 
+@pytest.mark.parametrize("odd", [None, ["a"], {"n_ctx": "many"}, 0.5])
+async def test_a_fact_of_an_odd_type_stays_unknown(reach, odd):
+    routes = {
+        "/v1/models": {"data": [{"id": odd}, {"id": "gemma", "root": odd, "max_model_len": odd}]},
+        "/version": {"version": odd},
+        "/props": {"default_generation_settings": odd, "build_info": odd},
+    }
+    async with plain_server(routes, 404) as url:
+        info = await reach(url).describe()
+        assert (info.model, info.version, info.max_model_len) == ("gemma", None, None)
+    async with plain_server({"/v1/models": {"data": odd}}, 404) as url:
+        with pytest.raises(ServerError, match="lists no model"):
+            await reach(url).describe()
+
+
 async def test_a_model_named_in_the_config_needs_no_list_of_models(reach):
     async with plain_server({}, 404) as url:
         assert (await reach(url, "named").describe()).served_name == "named"
