@@ -8,9 +8,10 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, ValidationError
 
 from core.errors import Problem, suggestion
-from core.files import decode
+from core.files import decode, read_limited
 from diagnosis import UNKNOWN, Catalogue
 
+LARGEST_MB = 50
 # A flag or a variable.
 _SETTING = re.compile(r"--[a-z][\w-]+|\b[A-Z]+(?:_[A-Z0-9]+)+")
 _WORD = re.compile(r"[a-z]{4,}")
@@ -60,10 +61,7 @@ def _stems(text: str) -> set[str]:
 
 
 def read_cases(path: Path, catalogue: Catalogue) -> list[LabelledLog]:
-    try:
-        lines = decode(path.read_bytes()).split("\n")
-    except OSError as error:
-        raise Problem(f"Cannot read {path}: {error.strerror}.") from None
+    lines = decode(read_limited(path, LARGEST_MB)).split("\n")
     cases = []
     for number, line in enumerate(lines, 1):
         if line.strip():
@@ -86,8 +84,10 @@ def _case(line: str, place: str, catalogue: Catalogue) -> LabelledLog:
         raise incomplete from None
     except re.error as error:
         raise Problem(f'{place} has a bad "fix_words": {error}.') from None
-    if not (label := case.cause or case.not_cause):
+    if not (case.cause or case.not_cause):
         raise incomplete
-    if label not in catalogue.causes:
-        raise Problem(f"{place} has no known cause. {suggestion(label, catalogue.causes)}")
+    for label in filter(None, (case.cause, case.not_cause, *case.also)):
+        if label not in catalogue.causes:
+            advice = suggestion(label, catalogue.causes)
+            raise Problem(f"{place} has no known cause {label[:40]}. {advice}")
     return case

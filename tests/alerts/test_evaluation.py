@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from alerts.advice.cases import LabelledLog, read_cases
+from alerts.advice.cases import LARGEST_MB, LabelledLog, read_cases
 from alerts.advice.evaluation import evaluate
 from core.errors import Problem
 from diagnosis import Catalogue
@@ -56,3 +56,16 @@ def test_a_fix_in_a_teams_own_words_is_looked_for_in_the_steps(fix, is_there):
 def test_a_bad_field_is_named_with_its_line(tmp_path, field):
     with pytest.raises(Problem, match=f'Line 1 .* bad "{next(iter(field))}"'):
         read(tmp_path, {"log": FULL, "cause": "disk_full", **field})
+
+
+@pytest.mark.parametrize("field", [{"also": ["none", "disk_ful"]}, {"not_cause": "disk_ful"}])
+def test_every_misspelt_label_is_refused(tmp_path, field):
+    with pytest.raises(Problem, match=r"Line 1 .* disk_ful\b.*disk_full"):
+        read(tmp_path, {"log": FULL, "cause": "engine_bug", **field})
+
+
+def test_a_file_past_the_limit_is_refused(tmp_path):
+    with (path := tmp_path / "cases.jsonl").open("wb") as file:
+        file.truncate((LARGEST_MB << 20) + 1)
+    with pytest.raises(Problem, match=f"over {LARGEST_MB} MB"):
+        read_cases(path, CATALOGUE)
