@@ -121,7 +121,7 @@ def _unreadable_group(group: str, code: str) -> CheckResult:
 
 
 def passing_fault(error: SlackError) -> CheckResult | None:
-    if not (error.may_have_acted or error.retry_after):
+    if not error.may_pass:
         return None
     fix = "Run doctor again in a minute. If it stays, check the network and SLACK_API_URL."
     return failed(f"Slack did not answer: {error.code}.", fix)

@@ -3,10 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from core.slack.client import SlackError
 from deploy.platforms.gce.series import SERIES
 from deploy.tunnel import IAP_RANGE
 from handlers.doctor import project, roles
 from handlers.doctor.report import found_by
+from handlers.doctor.slack import passing_fault
 from sandbox.server import PROJECT
 from sandbox.slack import (
     BOT,
@@ -276,3 +278,8 @@ def test_doctor_asks_only_for_what_the_module_enables_and_grants():
     )
     assert {*project.APIS, "iap"} <= set(enabled)
     assert (INFRA / "alerts.tf").read_text().count(f'= "{project.SINK}"') == 3
+
+
+@pytest.mark.parametrize("code", ["unreachable", "ratelimited", "service_unavailable"])
+def test_an_outage_of_slack_is_not_blamed_on_the_setup(code):
+    assert "again in a minute" in passing_fault(SlackError(code)).fix
