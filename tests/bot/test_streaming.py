@@ -58,6 +58,20 @@ async def test_words_are_shown_before_the_answer_ends(world, answer):
     ]
 
 
+async def test_an_answer_that_its_reader_stops_does_not_go_on_by_edits(world):
+    core, direct = world.services.core, Address(MEMBER, user=MEMBER)
+    answer = StreamedAnswer(Streams(core, core.slack, TEAM), direct, None, None)
+    await answer.begin(Message("Question"))
+    await answer.write("First words")
+    world.member.stops_stream(await world.slack.wait_for_message("First words"))
+    await answer.write(" and the rest")
+    await answer.end([Note(FOOTER)])
+
+    keys = select(Posting.key).where(Posting.key.startswith("answer:"))
+    assert len(await core.database.read(lambda s: s.scalars(keys).all())) == 1, "Only its heading"
+    assert not await core.database.read(lambda s: s.scalar(select(OpenAnswer.key)))
+
+
 @pytest.mark.parametrize("can_stream", [True, False])
 async def test_a_long_answer_continues_with_its_code_block_reopened(world, answer, can_stream):
     if not can_stream:
