@@ -1,8 +1,13 @@
-"""What a diagnosis is told of the backend whose log it reads."""
+"""Where a backend's log is, and what a diagnosis is told of that backend."""
 
 from deploy.backend import Backend
 from deploy.spec import Spec
 from diagnosis import Source
+
+
+def log_project(backend: Backend | None) -> str:
+    """Empty for the configured one. A server stays in the project that it was made in."""
+    return backend.server.resource.project if backend else ""
 
 
 def source_of(backend: Backend | None) -> Source | None:

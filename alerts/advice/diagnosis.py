@@ -28,7 +28,7 @@ from core.units import now
 from deploy.backend import Backend
 from deploy.fleet import Fleet
 from deploy.google import Google
-from deploy.log_source import source_of
+from deploy.log_source import log_project, source_of
 from diagnosis import UNKNOWN, Finding, Source
 
 LOOK_BACK = timedelta(minutes=5)
@@ -93,7 +93,9 @@ class Diagnoser:
     ) -> Surroundings:
         alerted, source = {line.key for line in lines}, source_of(backend)
         until = incident.last_seen + LOOK_AHEAD
-        read = partial(surroundings, self._fleet.google, incident, began, until)
+        read = partial(
+            surroundings, self._fleet.google, incident, log_project(backend), began, until
+        )
         worst = await worst_log(
             backend,
             began,
@@ -183,7 +185,12 @@ def failure_began(session: Session, incident: Incident) -> datetime:
 
 
 async def surroundings(
-    google: Google, incident: Incident, since: datetime, until: datetime, only: str = ""
+    google: Google,
+    incident: Incident,
+    project: str,
+    since: datetime,
+    until: datetime,
+    only: str = "",
 ) -> Surroundings:
     """`only` is a filter that stands in for the incident's."""
 
@@ -194,7 +201,9 @@ async def surroundings(
         return Surroundings([], "I do not know where it is.")
     try:
         async with asyncio.timeout(LOGGING_SECONDS):
-            entries = await google.logs.read(only or incident.log_filter, since, 500, until)
+            entries = await google.logs.read(
+                only or incident.log_filter, since, 500, until, project
+            )
     except Problem as problem:
         return Surroundings([], safe_text(problem.message))
     except TimeoutError:

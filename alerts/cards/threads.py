@@ -14,8 +14,10 @@ from core.messages import Buttons, Message, Part
 from core.outbox.tables import Posting
 from core.runtime import Core
 from core.units import now
+from deploy.backend import Backend
 from deploy.conditions import Condition
 from deploy.google import Google
+from deploy.log_source import log_project
 
 
 class Threads:
@@ -56,7 +58,9 @@ class Threads:
     def draw_card(self, session: Session, incident: Incident) -> None:
         url = None
         if incident.log_filter and self._google.configured:
-            url = self._google.logs.explorer_link(incident.log_filter, incident.first_seen)
+            backend = session.get(Backend, incident.backend_id) if incident.backend_id else None
+            project = log_project(backend)
+            url = self._google.logs.explorer_link(incident.log_filter, incident.first_seen, project)
         incident.mark_drawn(now())
         card = layout.card(incident, url, self._on_call if incident.paged_in == CARD else ())
         self._outbox.put(

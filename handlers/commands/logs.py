@@ -18,6 +18,7 @@ from deploy.backend import Backend
 from deploy.fleet import Fleet
 from deploy.google import Google, labels
 from deploy.google.clients import Json
+from deploy.log_source import log_project
 from handlers.call import Call
 from handlers.declaration import Args, Lowered, OptionalBackendRef, Role, command
 
@@ -71,7 +72,7 @@ async def logs(args: LogsArgs, call: Call, fleet: Fleet) -> LogLines:
     if args.incident and (args.backend or args.filter):
         raise UsageError("Give --incident alone, without a backend or --filter.")
     if args.incident:
-        found = await _incident_logs(call, fleet.google, args.incident, args.lines)
+        found = await _incident_logs(call, fleet, args.incident, args.lines)
     else:
         is_of_backend = args.backend or not args.filter
         backend = await fleet.find(args.backend) if is_of_backend else None
@@ -101,7 +102,7 @@ async def read_logs(
         filters.append(own)
     # On lines of their own, because a filter may end in a comment.
     combined = " AND ".join(f"(\n{each}\n)" for each in filters)
-    project = backend.server.resource.project if backend else ""
+    project = log_project(backend)
     entries = await google.logs.read(combined, now() - period, limit, project=project)
     texts = map(entry_text, entries)
     if names_servers and backend and len(backend.servers) > 1:
@@ -114,12 +115,15 @@ async def read_logs(
     )
 
 
-async def _incident_logs(call: Call, google: Google, incident_id: str, limit: int) -> LogLines:
+async def _incident_logs(call: Call, fleet: Fleet, incident_id: str, limit: int) -> LogLines:
     incident = await call.read(lambda session: store.find(session, incident_id))
     began, stored = await call.read(
         lambda session: (failure_began(session, incident), store.stored_lines(session, incident))
     )
-    around = await surroundings(google, incident, began, incident.resolved_at or now())
+    project = await call.read(lambda s: log_project(fleet.by_id(s, incident.backend_id)))
+    around = await surroundings(
+        fleet.google, incident, project, began, incident.resolved_at or now()
+    )
     texts = store.in_order(around.lines, stored)[-limit:]
     lines = await asyncio.to_thread(_split, map(safe_text, texts))
     if around.obstacle:
@@ -128,7 +132,7 @@ async def _incident_logs(call: Call, google: Google, incident_id: str, limit: in
             raise Problem(unread)
         remark = f"Only the entries that raised the alert. {unread}"
         return LogLines(source=incident.name, lines=lines, url=None, remark=remark)
-    url = google.logs.explorer_link(str(incident.log_filter), incident.first_seen)
+    url = fleet.google.logs.explorer_link(str(incident.log_filter), incident.first_seen, project)
     return LogLines(source=incident.name, lines=lines, url=url)
 
 

@@ -95,6 +95,19 @@ async def test_a_dead_external_backend_pages_until_it_leaves_the_config(bare_wor
     await eventually(lambda: "own is no longer in the config" in card.text)
 
 
+async def test_an_incidents_log_is_read_in_the_project_of_its_server(world):
+    await world.deploy("l4")
+    own = world.environment["GOOGLE_CLOUD_PROJECT"]
+    world.environment["GOOGLE_CLOUD_PROJECT"] = "another-project"
+    await world.restart_bot()
+    await push(world, entry_of(world, "l4", OUT_OF_MEMORY))
+    (incident,) = await incidents(world)
+    await world.slack.wait_for_message(where=lambda m: f"?project={own}|" in str(m.blocks))
+    logs = await world.json(f"logs --incident {incident['id']}")
+    assert logs["url"].endswith(f"={own}")
+    assert len(logs["lines"]) > 1, "Its boot is there, beside the line that raised the alert"
+
+
 async def test_a_teardown_opens_nothing_however_late_its_errors_come(world):
     await world.deploy("l4")
     last_words = entry_of(world, "l4", OUT_OF_MEMORY)
