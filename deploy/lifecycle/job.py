@@ -179,11 +179,11 @@ class Job:
         server.load(order.generation, price)
 
     async def show(self, stage: str) -> None:
-        _, server = await self.read()
+        backend, _ = await self.read()
         cancel = [Buttons([ledger.cancel_button(self.run.id)])] if self.cancellable else []
         task = self.task.model_copy(update={"spec": self.spec})
         title = f"{self.doing} {self.name}: {stage}"
-        await self.run.show(progress(title, task, server, self.settings, *self.history, *cancel))
+        await self.run.show(progress(title, task, backend, self.settings, *self.history, *cancel))
 
     async def clock(self) -> datetime:
         async def read_clock() -> datetime:
@@ -198,8 +198,9 @@ class Job:
             await asyncio.sleep(self.settings.timing.poll.total_seconds())
 
 
-def progress(title: str, task: Task, server: Server, settings: Settings, *parts: Part) -> Message:
+def progress(title: str, task: Task, backend: Backend, settings: Settings, *parts: Part) -> Message:
+    server = backend.server_called(task.server)
     facts = cards.facts(server.adapted(task.spec), server.resource.location, settings)
-    if len(task.servers) > 1:
+    if len(backend.servers) > 1:
         facts["Price"] = f"{facts['Price']} for each server"
     return Message(title, [Facts({**facts, **task.facts}), *parts], Tone.WORKING)

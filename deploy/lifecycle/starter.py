@@ -134,7 +134,7 @@ class Starter:
             origin,
             backend_id=backend.id,
             backend_name=backend.name,
-            message=progress(title, task, server, self._settings),
+            message=progress(title, task, backend, self._settings),
             change=task.facts.get("Change", ""),
             beside=_may_run_beside(session, kind, backend, server),
         )

@@ -68,6 +68,7 @@ async def test_replicas_are_planned_priced_and_limited_together(world):
 async def test_a_backend_grows_shrinks_stops_and_goes_with_all_its_replicas(world):
     card = await says(world, "deploy l4 --replicas 2", "is ready")
     assert "$0.89/h for 2 replicas" in card.text and "replaced, and then deleted" in card.text
+    assert "$0.44/h for each server" in str(card.history)
     assert len(set(zones(world))) == len(addresses(world)["l4.gemma.internal."]) == 2
     assert weights(world) == [256, 256]
 
