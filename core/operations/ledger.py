@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 APPLICATION = "gemma-ops"
 # Raise it with any change to a workflow's steps. An earlier version's operations are then ended.
-WORKFLOW_VERSION = 2
+WORKFLOW_VERSION = 3
 _RUNNING = select(Operation).where(Operation.holds.is_not(None)).order_by(Operation.started_at)
 
 

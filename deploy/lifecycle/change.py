@@ -87,6 +87,8 @@ async def recover(job: Job) -> cards.Outcome:
 async def restart(job: Job) -> cards.Outcome:
     warnings = []
     for replica in job.each():
+        if replica.task.former_state is State.STOPPED:
+            continue  # That is for `start`, which asks the budget.
         status = await require_server(replica, "restart")
         warnings += await _take_out(replica)
         try:

@@ -154,6 +154,11 @@ class Job:
 
         return await self.run.step(ask_google)
 
+    async def is_up(self) -> bool:
+        """By Google's word, since the observer may not have seen a loss yet."""
+        status = await self.status()
+        return status is not None and self.platform.has_hardware(status)
+
     async def note_if_stopped(self, status: ServerStatus | None) -> None:
         """It may have stopped while no bot looked, and its bill ended then."""
         if status and status.phase is Phase.STOPPED and self.task.former_state is not State.STOPPED:

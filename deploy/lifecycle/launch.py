@@ -5,6 +5,8 @@ from contextlib import asynccontextmanager, suppress
 
 from core.errors import Cancelled, Problem
 from core.messages import Message, Paragraph, Tone, mention
+from core.operations.tables import Operation
+from core.origin import BOT
 from core.units import counted, per_hour
 from deploy import cards
 from deploy.backend import Backend
@@ -81,7 +83,10 @@ async def scale(job: Job) -> cards.Outcome:
 
 
 async def _add_the_others(first: Job, others: Sequence[Job]) -> list[str]:
-    """A replica that cannot be had now is left to the upkeep. A cancel undoes the whole deploy."""
+    """A replica that cannot be had now is left to the upkeep.
+
+    A person's cancel undoes the whole deploy. The end of its lease spares the replicas that serve.
+    """
     await first.unclaim()
     placements, failures = [Placement(job) for job in others], {}
     try:
@@ -89,10 +94,13 @@ async def _add_the_others(first: Job, others: Sequence[Job]) -> list[str]:
             for placement in [each for each in placements if each not in failures]:
                 try:
                     await stage(placement)
-                except Cancelled:
-                    raise
                 except Problem as problem:
-                    failures[placement] = problem.message
+                    if not isinstance(problem, Cancelled):
+                        failures[placement] = f", and keeps trying. {problem.message}"
+                    elif await first.run.step(_has_outlasted_its_lease, first):
+                        failures[placement] = ". Its lease ended before the rest were up."
+                    else:
+                        raise
                     with suppress(LeftBehind):  # It is reported as an orphan.
                         await abandon(placement.job)
     except Cancelled:
@@ -103,7 +111,12 @@ async def _add_the_others(first: Job, others: Sequence[Job]) -> list[str]:
         await try_to_publish(first)
         raise
     have = f"It has {len(others) + 1 - len(failures)} of {len(others) + 1} replicas"
-    return [f"{have}, and keeps trying. {why}" for why in list(failures.values())[:1]]
+    return [have + why for why in list(failures.values())[:1]]
+
+
+async def _has_outlasted_its_lease(job: Job) -> bool:
+    """For nothing else does the bot cancel a deploy."""
+    return await job.run.read(lambda s: s.get_one(Operation, job.run.id).cancelled_by) == BOT
 
 
 async def _put_in_service(placement: Placement) -> None:
@@ -129,6 +142,9 @@ async def _add_and_hand_over(job: Job, if_not: str) -> list[Booted]:
         try:
             for each in old:
                 await each.claim()
+            # Nobody has watched them since they came up.
+            if not all([await each.is_up() for each in new]):
+                raise Problem("Google took a new server back before it had any traffic.")
             job.cancellable = False
             await _give_traffic_to(new)
         except Problem:

@@ -43,7 +43,7 @@ def plan_for(
     if not is_wanted(backend, request) or not _has_callers_to_keep(session, backend):
         return None
     # A server made by hand cannot be made again, and during a move there is a second one already.
-    if not backend.server.generation or ledger.running_on(session, backend.id):
+    if not all(s.generation for s in backend.serving) or ledger.running_on(session, backend.id):
         return None
     return RolloutPlan(
         watch=settings.rollout.watch if options.watch is None else options.watch,

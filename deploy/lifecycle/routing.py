@@ -16,11 +16,12 @@ from deploy.lifecycle.job import Job
 from deploy.samples import latest_sample
 from deploy.spec import State
 from deploy.traffic import IN_USE
-from serving.metrics import read_load
-from serving.server import QUICK_SECONDS
+from serving.metrics import Load, read_load
+from serving.server import QUICK_SECONDS, ModelServer, NoAnswerInTime
 
 # Of `[timing] patience`: how long a server that keeps getting new requests is given to drain.
 DRAINING_SHARE = 0.2
+READINGS_TRIED = 3
 
 
 async def publish(job: Job) -> None:
@@ -48,8 +49,13 @@ async def drain(*jobs: Job) -> list[str]:
     for job in jobs:
         await job.edit(lambda _, server: server.drain())
     await _tell_callers(*jobs)
-    cut_off = sum([await job.run.step(_let_requests_finish, job) for job in jobs])
-    return [f"{counted(cut_off, 'request')} did not end in time."] if cut_off else []
+    left = [await job.run.step(_let_requests_finish, job) for job in jobs]
+    warnings = []
+    if None in left:
+        warnings.append("Its metrics did not answer, so requests may have been cut off.")
+    if cut_off := sum(filter(None, left)):
+        warnings.append(f"{counted(cut_off, 'request')} did not end in time.")
+    return warnings
 
 
 async def restore_traffic(job: Job) -> None:
@@ -98,18 +104,19 @@ async def _is_in_use(job: Job, backend: Backend) -> bool:
     return (await job.read())[0].traffic.fingerprint == IN_USE
 
 
-async def _let_requests_finish(job: Job) -> int:
-    """Returns how many are still running. It waits for no engine that has stopped working."""
+async def _let_requests_finish(job: Job) -> int | None:
+    """Returns how many still run, if it can tell. It waits for no engine that is dead or hung."""
     backend, server = await job.read()
     sample = await job.run.read(lambda session: latest_sample(session, server))
-    if server.state is not State.READY or backend.scales_to_zero or (sample and sample.failures):
+    is_out = sample and sample.trouble and sample.trouble.condition.is_outage
+    if server.state is not State.READY or backend.scales_to_zero or is_out:
         return 0
     began, patience, goal = now(), job.settings.timing.patience, None
     worked_at, tokens = began, None
     try:
         endpoint = await patiently(job.fleet.core, lambda: job.fleet.connect_to(backend, server))
         while True:
-            load = read_load(await endpoint.metrics_text())
+            load = await _load_of(endpoint)
             running, ended = (load.running or 0) + (load.waiting or 0), load.requests or 0
             goal = goal or ended + running
             if (latest := (load.prompt_tokens, load.output_tokens)) != tokens:
@@ -124,5 +131,15 @@ async def _let_requests_finish(job: Job) -> int:
             await job.pause()
     except Cancelled:
         raise
+    except NoAnswerInTime:
+        return None
     except Problem:
         return 0
+
+
+async def _load_of(endpoint: ModelServer) -> Load:
+    """A busy server may answer late."""
+    for _ in range(READINGS_TRIED - 1):
+        with suppress(NoAnswerInTime):
+            return read_load(await endpoint.metrics_text())
+    return read_load(await endpoint.metrics_text())

@@ -5,21 +5,25 @@ from typing import Protocol
 
 from core.errors import Problem
 from core.messages import Paragraph
+from core.units import now
 from deploy.backend import Backend
 from deploy.contract import NextRegion, NextZone, Unsupported
 from deploy.lifecycle.boot import Booted, left_failed
 from deploy.lifecycle.change import apply
 from deploy.lifecycle.job import Job
 from deploy.lifecycle.placement import LeftBehind, Placement, abandon, unplaced
+from deploy.lifecycle.recovery import TRIES_IN_ITS_ZONE
 from deploy.lifecycle.removal import remove
 from deploy.lifecycle.routing import drain, give_traffic, try_to_publish
 from deploy.lifecycle.search import NoCapacity
 from deploy.platforms.base import GlobalQuota
 from deploy.rollout.report import RolloutReport
 from deploy.server import Duty, Server
+from deploy.spec import State
 from serving.server import ModelServer, ServerError, Unreachable
 
 NO_ROOM = (NoCapacity, NextZone, NextRegion, GlobalQuota, Unsupported)
+KEPT = "The added server has taken its place, with the new settings."
 
 
 class NoSpareServer(Problem):
@@ -101,7 +105,7 @@ class ServerCanary:
             # One that Google has taken back keeps this mark, and is mended after the rollout.
             await replica.edit(lambda backend, server: backend.assign(server, job.spec))
             with suppress(NextZone):
-                if await job.run.step(self._is_up, replica):
+                if await replica.is_up():
                     await job.run.step(self._require_cover)
                     await self._change(replica)
                     await give_traffic(replica)
@@ -109,9 +113,7 @@ class ServerCanary:
                     self._report.note_replicas_done(count)
             await replica.unclaim()
         if self._is_added and not await job.run.step(self._has_other_traffic):
-            lost = job.on(await job.run.step(self._least_missed))
-            await lost.claim()
-            await self._stay_on_added([lost.task.server])
+            await self._replace_lost()
             self._report.warnings.append(
                 "Its server was lost meanwhile, so the added server has taken its place."
             )
@@ -140,11 +142,13 @@ class ServerCanary:
                 failures.append(await left_failed(replica, problem))
         if failures and self._is_added and not await job.run.step(self._has_other_traffic):
             await self._stay_on_added(self._changed)
-            kept = "The added server has taken its place, with the new settings."
             evidence = [part for part in failures[0].parts if part.kind == "preformatted"]
-            raise Problem(failures[0].message, Paragraph(kept), *evidence)
+            raise Problem(failures[0].message, Paragraph(KEPT), *evidence)
         if failures:
             raise failures[0]
+        if self._is_added and await job.run.step(self._is_needed_for_good):
+            await self._replace_lost()
+            raise Problem(f"Its server was lost meanwhile. {KEPT}")
 
     async def close(self) -> None:
         if not self._is_added:
@@ -178,6 +182,36 @@ class ServerCanary:
             raise
         self._changed.append(replica.task.server)
         return await _run_settings(replica, "change")
+
+    async def _is_needed_for_good(self) -> bool:
+        """Waits while the added server alone serves and a replica may yet come back."""
+        job = self._job
+        end = now() + job.settings.timing.boot
+        while await self._serves_alone(backend := (await job.read())[0]):
+            # The observer does not mend one that this operation has claimed.
+            free = [server for server in backend.serving if server.operation_id != job.run.id]
+            if now() > end or not any(map(_may_come_back, free)):
+                return True
+            await job.show("the added server serves until a replica is back")
+            await job.pause()
+        return False
+
+    async def _serves_alone(self, backend: Backend) -> bool:
+        if backend.is_past_its_lease or not backend.server_called(self._first).in_traffic:
+            return False
+        ready = [self._job.on(s.id) for s in backend.serving if s.state is State.READY]
+        try:
+            if any([await replica.is_up() for replica in ready]):
+                return False
+            await self._require_cover()
+        except Problem:
+            return False
+        return True
+
+    async def _replace_lost(self) -> None:
+        lost = self._job.on(await self._job.run.step(self._least_missed))
+        await lost.claim()
+        await self._stay_on_added([lost.task.server])
 
     async def _stay_on_added(self, replaced: list[str]) -> None:
         """It is all that serves. Those replicas become orphans, for on-call to delete."""
@@ -213,13 +247,8 @@ class ServerCanary:
         return (await self._job.read())[0].spare(1)[0].id
 
     async def _has_other_traffic(self) -> bool:
-        """By Google's word too, since the observer may not have seen a loss yet."""
         others = [s.id for s in (await self._job.read())[0].in_traffic if s.id != self._first]
-        return any([await self._is_up(self._job.on(identity)) for identity in others])
-
-    async def _is_up(self, replica: Job) -> bool:
-        status = await replica.status()
-        return status is not None and replica.platform.has_hardware(status)
+        return any([await self._job.on(identity).is_up() for identity in others])
 
     async def _require_cover(self) -> None:
         """Nobody else watches the first server, which is about to carry a replica's callers."""
@@ -227,6 +256,13 @@ class ServerCanary:
             await (await self.new()).require_healthy()
         except ServerError as problem:
             raise Problem(f"The new server has stopped answering. {problem.message}") from None
+
+
+def _may_come_back(lost: Server) -> bool:
+    """One that is still called ready has not been missed yet."""
+    if lost.outage:
+        return lost.outage.failed_tries < TRIES_IN_ITS_ZONE
+    return lost.state in (State.READY, State.LOADING)
 
 
 async def _run_settings(replica: Job, attempt: str) -> Booted:

@@ -239,9 +239,10 @@ class Watch:
                 if backend.server.is_down and not backend.is_past_its_lease:
                     backend.rest()
                 self._leave_stopped(session, backend, server, news)
-        elif backend.is_past_its_lease and not ledger.running_on(session, backend.id):
-            backend.stop_recovering(server)
-            notices.settle(session, self._core, backend, Paragraph("Its lease ended."))
+        elif backend.is_past_its_lease:
+            if not ledger.running_on(session, backend.id):  # A move may yet bring a new lease.
+                backend.stop_recovering(server)
+                notices.settle(session, self._core, backend, Paragraph("Its lease ended."))
         elif server.outage.retry_at <= now():
             with suppress(Busy):
                 self._lifecycle.mending.begin_recovery(session, backend, server)

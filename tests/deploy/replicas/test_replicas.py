@@ -1,11 +1,18 @@
 """Backends with several servers, as people and Google treat them."""
 
+import asyncio
+
 import aiohttp
 import pytest
 import yaml
 
+from core.operations import ledger
+from core.units import now
 from deploy.fleet import locked, named
+from deploy.samples import Sample
 from deploy.upkeep.replicas import Need
+from sandbox.engine.api import Api
+from serving.server import QUICK_SECONDS
 from tests.deploy.gateway.load import REAL_DNS, add_key, steady_load
 from tests.deploy.stories import (
     addresses,
@@ -133,6 +140,26 @@ async def test_a_replica_that_a_restart_does_not_cure_is_replaced(world):
     assert sick not in names(world) and well in names(world) and weights(world) == [256, 256]
 
 
+async def add_a_replica_to_one_made_by_hand(world):
+    world.cloud.create_vm(world.services.google.project, "my-vm")
+    await eventually(lambda: world.cloud.resources()[0].engine == "serving")
+    await world.json("adopt my-vm --name l4")
+    await all_free(world)
+    assert (await world.json("resize l4 --replicas 2"))["replicas"] == 2
+    await all_free(world)
+
+
+# No look gives the drained replica its traffic back.
+@pytest.mark.config(timing={"sweep": "1h"}, alerts={"probe_every": "1h"})
+@pytest.mark.slow
+async def test_no_rollout_begins_if_any_replica_was_made_by_hand(world):
+    await add_a_replica_to_one_made_by_hand(world)
+    await world.services.core.database.write(lambda s: named(s, "l4").serving[0].drain())
+    refused = await world.json("update l4 --max-num-seqs 8")
+    assert "made by hand" in refused["error"]["message"]
+    assert len(calls(world, "instances.insert")) == 1
+
+
 @pytest.mark.slow
 async def test_a_replica_that_was_made_by_hand_is_replaced_but_not_deleted(world):
     def give_up_on_it(session):
@@ -141,18 +168,59 @@ async def test_a_replica_that_was_made_by_hand_is_replaced_but_not_deleted(world
         mending = world.services.lifecycle.mending
         mending.begin_replacement(session, backend, backend.serving[0], Need.SICK)
 
-    world.cloud.create_vm(world.services.google.project, "my-vm")
-    await eventually(lambda: world.cloud.resources()[0].engine == "serving")
-    await world.json("adopt my-vm --name l4")
-    await all_free(world)
-    assert (await world.json("resize l4 --replicas 2"))["replicas"] == 2
-    await all_free(world)
+    await add_a_replica_to_one_made_by_hand(world)
 
     await world.services.core.database.write(give_up_on_it)
     await eventually(lambda: posted(world, "has a new server"))
 
     assert "my-vm" in names(world)
     await world.slack.wait_for_message("Orphan VM: my-vm", button="Tear down")
+
+
+@pytest.mark.slow
+async def test_a_restart_leaves_a_replica_stopped_that_was_stopped_in_the_console(world):
+    await world.deploy("l4 --replicas 2 --on-demand")
+    world.cloud.power_off(names(world)[0])
+    await world.slack.wait_for_message("was stopped outside gemma-ops")
+
+    await says(world, "restart l4 --in-place", "l4 has restarted")
+
+    assert world.cloud.running() == ["l4"]
+
+
+@pytest.mark.slow
+async def test_a_lease_that_ends_during_a_deploy_stops_the_replica_that_has_served(world):
+    world.cloud.faults.failing_boots = [None, "stall"]
+    await says(world, "deploy l4 --replicas 2 --lease 10m", "Deploying")
+    await eventually(lambda: len(world.cloud.running()) == 2)
+    [first] = [each.name for each in world.cloud.resources() if each.engine == "serving"]
+
+    await lease_ends_in(world, "l4", seconds=0)
+
+    await eventually(lambda: posted(world, "Stopped l4: its lease ended"))
+    assert names(world) == [first] and not world.cloud.running()
+    _, deploy = await world.services.core.database.read(lambda session: ledger.latest(session, 2))
+    assert "It has 1 of 2 replicas. Its lease ended" in str(deploy.result)
+
+
+@pytest.mark.slow
+async def test_a_move_keeps_the_old_servers_if_a_new_one_is_lost_while_another_loads(world):
+    async def first_that_is_up():
+        servers = (await world.services.fleet.find("l4")).servers
+        return next((s.resource.name for s in servers[2:] if s.state == "ready"), None)
+
+    await world.deploy("l4 --replicas 2")
+    await all_free(world)
+    old, world.cloud.faults.failing_boots = names(world), [None, "stall"]
+    card = await approved(world, "move l4", "Moving")
+    lost = await eventually(first_that_is_up)
+    [slow] = set(names(world)) - {*old, lost}
+
+    world.cloud.preempt(lost)
+    world.cloud.preempt(slow)  # Its next try, in another zone, comes up.
+
+    await shows(card, "has not moved")
+    assert names(world) == old and weights(world) == [256, 256]
 
 
 @pytest.mark.config(money={"monthly_budget": 1000})
@@ -259,6 +327,33 @@ async def test_a_stop_lets_a_running_answer_end_and_a_cancel_gives_the_traffic_b
             await shows(card, "letting 1 request finish")
             assert world.cloud.running() == ["l4"]
         assert "did not end" not in (await shows(card, "Stopped l4")).text
+
+
+@pytest.mark.slow
+@pytest.mark.config(timing={"patience": "5m", "sweep": "1h"}, alerts={"probe_every": "1h"})
+async def test_a_drain_outlasts_one_failed_look_and_one_late_reading(world, monkeypatch):
+    def fail_one_look(session):
+        sample = Sample.following(None, named(session, "l4").server)
+        sample.at, sample.detail, sample.failures = now(), "", 1
+        session.add(sample)
+
+    async def late_once(api, request, path):
+        if path == "/metrics" and weights(world) == [0]:
+            monkeypatch.undo()
+            await asyncio.sleep(QUICK_SECONDS + 1)
+        return await handle(api, request, path)
+
+    await world.deploy()
+    world.cloud.model.speed, handle = 0.1, Api.handle
+    server = await world.services.fleet.connect(await world.services.fleet.find("l4"))
+    body = {"model": "l4", "prompt": "Go", "max_tokens": 20_000, "ignore_eos": True, "stream": True}
+    async with aiohttp.request("POST", f"{server.url}/completions", json=body) as answer:
+        await answer.content.readline()
+        await world.services.core.database.write(fail_one_look)
+        monkeypatch.setattr(Api, "handle", late_once)
+        card = await says(world, "stop l4", "letting 1 request finish")
+        assert world.cloud.running() == ["l4"]
+    assert "⚠️" not in (await shows(card, "Stopped l4")).text
 
 
 async def test_records_that_were_lost_are_published_again(world):

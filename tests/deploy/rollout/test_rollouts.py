@@ -258,6 +258,30 @@ async def test_a_replica_that_is_preempted_under_a_rollout_is_started_and_then_u
     assert (list(engines(world)), contexts(world)) == ([old], [8192])
 
 
+@pytest.mark.slow
+@pytest.mark.config(timing={"patience": "5m"})
+@pytest.mark.parametrize("comes_back", [True, False])
+async def test_the_added_server_outlasts_a_rollback_while_it_alone_serves(world, comes_back):
+    await world.deploy("l4")
+    [old] = world.cloud.resources()
+    message = await says(world, "update l4 --max-model-len 8k --watch 1h", "watching it")
+    [added] = engines(world).keys() - {old.name}
+    world.cloud.faults.take_call_fault = lambda m: 503 if m.endswith("instances.start") else None
+    world.cloud.preempt(old.name)
+    await world.slack.wait_for_message("l4 was preempted")
+
+    await world.operator.clicks(message, "Cancel")
+    await shows(message, "serves until a replica is back")
+    assert (await world.json("ask hello"))["answer"]
+    world.cloud.faults.stockouts = set() if comes_back else {old.zone}
+    del world.cloud.faults.take_call_fault
+
+    await shows(message, "former settings" if comes_back else "added server has taken its place")
+    now = await status(world, "l4")
+    assert now["state"] == "ready"
+    assert [server["name"] for server in now["servers"]] == [old.name if comes_back else added]
+
+
 # No sample is taken, so only the command's own look can know.
 @pytest.mark.config(timing={"sweep": "1h"}, alerts={"probe_every": "1h"})
 async def test_a_fix_for_a_backend_that_has_just_died_is_made_in_place(world):

@@ -10,6 +10,7 @@ from handlers.startup import open_services
 from sandbox.server import Sandbox
 from tests.deploy.stories import (
     addresses,
+    approved,
     calls,
     hours_until,
     in_the_console,
@@ -78,6 +79,21 @@ async def test_restarts_end_with_the_lease(world):
     await lease_ends_in(world, "l4", seconds=0)
     await shows(report, "stays stopped")
     assert "Its lease ended" in report.text
+
+
+@pytest.mark.slow
+@pytest.mark.config(timing={"patience": "120s"})
+async def test_a_vm_is_not_restarted_past_its_lease_while_its_move_waits(world):
+    await world.deploy("l4 --lease 1h")
+    world.cloud.faults.fail_calls("compute.instances.insert", 503, times=1000)
+    await approved(world, "move l4", "provisioning in")
+    await lease_ends_in(world, "l4", seconds=0)
+
+    world.cloud.preempt("l4")
+    await world.slack.wait_for_message("l4 was preempted")
+    await samples_taken(world, 3)
+
+    assert "recovery" not in [op["kind"] for op in (await world.json("operations"))["operations"]]
 
 
 async def test_what_is_done_in_the_console_is_noticed_and_not_undone(world):
