@@ -1,6 +1,9 @@
 """Every command against every role, typed and as a button, generated from the declarations."""
 
+from sqlalchemy import delete
+
 from core.messages import Button, Buttons, Message
+from core.outbox.tables import StoredButton
 from handlers.declaration import Role, commands
 from tests.world import eventually
 
@@ -53,3 +56,5 @@ async def test_every_command_and_button_against_every_role(world):
     events = (await world.json("audit --limit 10000"))["events"]
     assert sum(event["outcome"] == "refused" for event in events) == refusals
     assert (await world.json("operations"))["operations"] == []
+    # Or the world would refuse these buttons at its end, for their unknown argument.
+    await core.database.write(lambda session: session.execute(delete(StoredButton)))
