@@ -115,6 +115,7 @@ def test_a_model_may_guess_a_cause_only_where_the_rules_have_none_and_it_quotes_
     assert check(answer(cause="disk_full"), line).cause is None
 
 
+@pytest.mark.slow
 async def test_another_backend_explains_with_the_settings_and_the_last_such_incident(world):
     await asyncio.gather(
         world.deploy("l4 --name a"), world.deploy("l4 --name b --max-model-len 1k")
@@ -186,6 +187,7 @@ def test_a_quote_may_keep_the_mark_that_the_prompt_put_before_its_line():
     assert check(answer(quote=f"> {OUT_OF_MEMORY}")).dropped == ()
 
 
+@pytest.mark.slow
 @pytest.mark.config(alerts={"wakes_per_day": 1})
 async def test_a_sleeping_gpu_is_woken_for_others_only_and_only_so_often(world):
     await world.deploy("cloudrun-l4 --name sleeper")
@@ -222,6 +224,7 @@ async def test_a_public_server_sees_logs_only_if_the_config_names_it():
     assert [b.name for b in externals if await may_see_logs(b, settings)] == ["near", "named"]
 
 
+@pytest.mark.slow
 @pytest.mark.config(alerts={"model_timeout": "200ms"})
 async def test_a_failing_model_is_asked_twice_and_a_crash_of_our_making_is_not_analysed(world):
     await world.deploy("l4")

@@ -1,3 +1,5 @@
+import pytest
+
 from alerts.advice.proposals import ProposalCheck, fitted
 from handlers.proposals import read_command
 from tests.alerts.entries import OUT_OF_MEMORY, QUICK, entry_of, push
@@ -8,6 +10,7 @@ NO_WORKSPACE = "RuntimeError: Buffer overflow when allocating memory for the wor
 NO_ROOM = "KV cache is needed, which is larger. The estimated maximum model length is 9008."
 
 
+@pytest.mark.slow
 async def test_a_failure_just_after_an_update_offers_the_way_back(world):
     async def fixes(log):
         found = await world.json(f"diagnose --rules-only --backend l4 {log}")

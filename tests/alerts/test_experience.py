@@ -92,6 +92,7 @@ async def test_an_unknown_error_is_like_one_that_differs_only_in_its_numbers(wor
     assert "Last time, on 10 March: Oiled the frob (on checkout)" in same.text
 
 
+@pytest.mark.slow
 async def test_the_models_command_fixes_it_and_is_the_first_button_next_time(bare_world):
     world = bare_world
     (world.folder / "runbook.md").write_text("## gpu_out_of_memory\nPause the night batch.")
@@ -174,6 +175,7 @@ async def test_verdicts_export_as_cases_that_evaluate_scores(world):
     assert (scores["right"], scores["missed"]) == (1, 1)
 
 
+@pytest.mark.slow
 async def test_doctor_warns_until_a_second_model_can_advise(world):
     async def advice():
         checks = (await world.json("doctor"))["checks"]
@@ -187,6 +189,7 @@ async def test_doctor_warns_until_a_second_model_can_advise(world):
     assert (await advice())["outcome"] == "ok"
 
 
+@pytest.mark.slow
 @pytest.mark.config(timing={"sweep": "300ms"})
 async def test_an_incident_that_logs_nothing_is_like_one_with_its_symptom(bare_world):
     world = bare_world

@@ -109,6 +109,7 @@ async def test_a_callers_typo_pages_nobody_and_answering_its_card_hides_no_death
     assert "Acknowledge" in card.buttons
 
 
+@pytest.mark.slow
 async def test_a_dead_server_keeps_its_incident_and_its_cause_whoever_resolves_it(world):
     await world.deploy("l4")
     world.cloud.crash("l4", stays_down=True)
@@ -147,6 +148,7 @@ async def test_an_update_whose_way_back_fails_too_is_paged(world):
     assert card.pings == EVERYONE_ON_CALL
 
 
+@pytest.mark.slow
 async def test_what_is_done_in_the_console_pages_only_for_a_protected_vm(world):
     await world.deploy("l4 --name scratch")
     await world.deploy("l4 --name prod --production")
@@ -171,6 +173,7 @@ async def test_what_is_done_in_the_console_pages_only_for_a_protected_vm(world):
     assert {incident["state"] for incident in await incidents(world)} == {"resolved"}
 
 
+@pytest.mark.slow
 async def test_a_preemption_pages_only_if_it_is_protected_or_does_not_come_back(world):
     await world.deploy("l4")
     await world.deploy("l4 --name prod --production")
@@ -225,6 +228,7 @@ async def test_googles_news_of_a_server_on_trial_or_just_deleted_is_no_other_ser
     assert [incident["name"] for incident in await incidents(world)] == ["gemma-by-hand"]
 
 
+@pytest.mark.slow
 async def test_a_swamped_server_is_overloaded_for_its_owner_and_nobody_says_restart(world):
     await says(world, "deploy l4 --max-num-seqs 4 --objective 500ms", "is ready")
     world.cloud.model.queue_seconds = 2
@@ -248,6 +252,7 @@ async def test_a_swamped_server_is_overloaded_for_its_owner_and_nobody_says_rest
     assert ((await status(world, "l4"))["state"], pages(world)) == ("ready", [])
 
 
+@pytest.mark.slow
 @pytest.mark.config(alerts={"probe_every": "200ms", "probe_timeout": "3s"})
 async def test_an_external_backend_is_paged_for_slowness_and_never_for_its_metrics(bare_world, own):
     world = bare_world
@@ -374,6 +379,7 @@ async def test_a_sleeper_whose_callers_get_errors_is_found_in_monitoring(world):
     assert world.cloud.wakes("run") == wakes
 
 
+@pytest.mark.slow
 # After a few sweeps a dead replica is restarted, and a running fix pauses paging.
 @pytest.mark.config(timing={"sweep": "1h"}, alerts={"probe_every": "300ms"})
 async def test_one_dead_replica_of_two_is_degraded_and_both_are_down(world):
@@ -390,6 +396,7 @@ async def test_one_dead_replica_of_two_is_degraded_and_both_are_down(world):
     await shows(card, "l4: Not answering (down)")
 
 
+@pytest.mark.slow
 async def test_a_storm_is_one_summary_and_a_backends_card_is_not_among_it(world):
     await world.deploy("l4")
     lines = [entry(OUT_OF_MEMORY if n % 2 else "ERROR boom", f"s{n}") for n in range(200)]
@@ -413,6 +420,7 @@ async def test_a_storm_is_one_summary_and_a_backends_card_is_not_among_it(world)
     await world.slack.wait_for_message("s198: The GPU")
 
 
+@pytest.mark.slow
 # Three slow probes must fit in one window, on a busy machine too.
 @pytest.mark.config(alerts={"probe_every": "400ms", "window": "24s"})
 @pytest.mark.parametrize(

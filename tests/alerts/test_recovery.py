@@ -34,6 +34,7 @@ pytestmark = QUICK
 CATALOGUE = Catalogue.built_in()
 
 
+@pytest.mark.slow
 async def test_errors_from_an_operation_a_stop_or_another_installation_open_nothing(world):
     await world.deploy("l4")
     world.cloud.faults.fail_boots("stall")
@@ -53,6 +54,7 @@ async def test_errors_from_an_operation_a_stop_or_another_installation_open_noth
     assert [incident["state"] for incident in await incidents(world)] == ["resolved"]
 
 
+@pytest.mark.slow
 async def test_a_monitoring_alert_outlasts_an_operation_unless_it_closes_meanwhile(world):
     await world.deploy("l4")
     about_l4 = {"metadata": {"user_labels": entry_of(world, "l4", "")["labels"]}}
@@ -138,6 +140,7 @@ async def test_a_fix_that_fails_is_rolled_back_and_the_thread_says_so(world):
     assert world.cloud.engine("l4").arguments == before
 
 
+@pytest.mark.slow
 @pytest.mark.config(alerts={"probe_timeout": "2s"})
 async def test_a_click_on_resize_gives_the_vm_more_memory_and_resolves_the_incident(world):
     await world.deploy("l4")
@@ -151,6 +154,7 @@ async def test_a_click_on_resize_gives_the_vm_more_memory_and_resolves_the_incid
     assert any("setMachineType" in str(call) for call in world.cloud.calls)
 
 
+@pytest.mark.slow
 async def test_a_failed_roll_back_leaves_the_incident_open_until_a_stop(world):
     await world.deploy("l4")
     world.cloud.crash("l4", stays_down=True)
@@ -168,6 +172,7 @@ async def test_a_failed_roll_back_leaves_the_incident_open_until_a_stop(world):
     await world.slack.wait_for_message(f"Stopped by <@{OPERATOR}>, after")
 
 
+@pytest.mark.slow
 async def test_moving_after_a_hardware_fault_waits_for_on_call(world):
     await world.deploy("l4")
     world.cloud.crash("l4", stays_down=True)
@@ -179,6 +184,7 @@ async def test_moving_after_a_hardware_fault_waits_for_on_call(world):
     await world.slack.wait_for_message("Fixed with move")
 
 
+@pytest.mark.slow
 @pytest.mark.config(alerts={"probe_every": "250ms", "probe_timeout": "1s"})
 async def test_a_hung_engine_opens_an_incident_and_a_sleeping_gpu_is_never_probed(world):
     await world.deploy("cloudrun-l4 --name sleeper")
@@ -209,6 +215,7 @@ async def probe_once_more(world):
         await take_turn(world, schedule)
 
 
+@pytest.mark.slow
 @pytest.mark.config(timing={"sweep": "2d"}, alerts={"probe_every": "1d", "probe_timeout": "3s"})
 async def test_only_two_unanswered_probes_in_a_row_open_an_incident(world):
     await world.deploy("l4 --keep")
@@ -255,6 +262,7 @@ async def test_overload_in_a_benchmark_is_noted_in_its_thread(world, options, me
     await world.operator.clicks(bench, "Cancel")
 
 
+@pytest.mark.slow
 async def test_a_server_that_keeps_failing_and_returning_stops_getting_new_cards(world):
     await world.deploy("l4")
 

@@ -225,6 +225,7 @@ async def test_callers_words_reach_no_table_model_or_message_by_any_route(world)
         assert "biopsy" not in repr(way_out)
 
 
+@pytest.mark.slow
 async def test_the_list_counts_what_it_leaves_out_and_knows_ids_and_mistyped_names(world):
     await push(world, *(entry(TOO_LONG, name) for name in ("thumbs", "Mailer", "b", "c", "over")))
     over = (await incidents(world))[0]["id"]
@@ -289,6 +290,7 @@ async def test_a_mild_incident_ends_by_itself_and_only_resolved_ones_are_pruned(
     assert texts == [OUT_OF_MEMORY]
 
 
+@pytest.mark.slow
 async def test_the_card_says_what_changed_last_and_has_buttons_for_commands(world):
     await world.deploy("l4")
     await world.answer(await world.operator.types("/gemma update l4 --max-num-seqs 4"), "is ready")

@@ -33,6 +33,7 @@ def files_under(message):
     return {file.name.rpartition("-")[2]: file for reply in message.replies for file in reply.files}
 
 
+@pytest.mark.slow
 @pytest.mark.config(slack={"channel": "#ops"})
 async def test_a_sweep_in_slack_ends_in_a_verdict_with_files_that_say_simulated(world):
     await world.deploy("l4")
@@ -179,6 +180,7 @@ async def test_a_backend_that_is_down_is_refused_and_a_long_sweep_asks_first(loc
     assert (await local.json("runs"))["runs"] == []
 
 
+@pytest.mark.slow
 async def test_a_search_leads_to_replicas_and_a_button_that_deploys_them(world):
     await world.deploy("l4 --max-num-seqs 48")
     line = "bench l4 --p99-ttft 30s --request-rate 4096 --context 64 --output-tokens 2 --requests 1"
@@ -208,6 +210,7 @@ async def test_a_rate_beyond_the_client_is_reported_as_the_clients_limit(local):
     assert "its own limit, not the server's" in " ".join(result["caveats"])
 
 
+@pytest.mark.slow
 async def test_the_teams_prompts_share_their_opening_and_are_shown_and_kept_nowhere(
     world, tmp_path
 ):

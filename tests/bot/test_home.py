@@ -15,6 +15,7 @@ from tests.world import eventually
 from tests.world.function import running_function
 
 
+@pytest.mark.slow
 @pytest.mark.config(money={"monthly_budget": 500})
 async def test_home_shows_each_person_what_needs_them_and_acts_on_a_tap(world):
     operator, on_call, member = world.operator, world.on_call, world.member
@@ -66,6 +67,7 @@ async def test_home_shows_each_person_what_needs_them_and_acts_on_a_tap(world):
     await eventually(lambda: "Start" in operator.home.buttons)
 
 
+@pytest.mark.slow
 async def test_a_second_roll_back_from_an_old_home_does_not_undo_the_first(world):
     await world.deploy("l4")
     assert "Roll back" not in (await opened_home(world.operator, "*l4*")).buttons
@@ -91,6 +93,7 @@ async def test_home_is_green_only_while_every_replica_serves(world):
     await opened_home(world.member, "🟠 *l4* degraded")
 
 
+@pytest.mark.slow
 async def test_home_shows_a_crash_and_keeps_its_log_from_members(world):
     await world.deploy("l4")
     async with running_function(world):

@@ -253,6 +253,7 @@ async def test_other_workspaces_read_nothing_of_an_answer_in_a_shared_channel(wo
     assert "It is well" not in seen and "disk" not in seen
 
 
+@pytest.mark.slow
 async def test_no_read_and_no_members_mention_wakes_a_gpu_and_a_wake_is_announced(world):
     await world.deploy("cloudrun-l4 --name run")
     await world.deploy("l4")
@@ -289,6 +290,7 @@ async def test_a_member_goes_on_under_ask_only_until_its_backend_sleeps(world):
     assert world.cloud.wakes("run") == wakes
 
 
+@pytest.mark.slow
 async def test_routing_is_scored_without_running_anything(world, tmp_path):
     await world.deploy("l4")
     cases = {case.question: case for case in read_questions(QUESTIONS)}

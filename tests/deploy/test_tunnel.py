@@ -74,6 +74,7 @@ async def test_the_tunnel_command_serves_other_programs_until_ctrl_c(laptop):
     assert (process.returncode, await process.stderr.read()) == (130, b"")
 
 
+@pytest.mark.slow
 async def test_a_tpu_is_found_by_the_name_of_its_vm_which_may_be_hidden_or_change(laptop):
     laptop.cloud.faults.no_guest_attributes = True
     [warning] = (await laptop.deploy("v5e"))["warnings"]

@@ -72,6 +72,7 @@ def test_one_weightier_error_is_found_in_a_storm_of_another(catalogue):
     assert catalogue.diagnose([*storm, asked, *storm[:2000]]).cause == "gpu_out_of_memory"
 
 
+@pytest.mark.slow
 def test_a_failure_is_found_in_the_middle_of_routine_traffic(catalogue):
     routine = ["INFO 05-04 03:10:21 [async_llm.py:270] Added request." + " 0123456789" * 300] * 400
     for case in cases("sample.jsonl")[::3]:

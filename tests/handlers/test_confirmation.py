@@ -51,6 +51,7 @@ async def test_a_yes_lasts_through_the_approval_that_follows_it(world):
     assert (await world.json("operations"))["total"] == 2
 
 
+@pytest.mark.slow
 async def test_a_yes_that_is_late_old_or_used_runs_nothing_and_asks_afresh(world):
     await world.deploy("l4 --production")
     operator = world.operator

@@ -27,6 +27,7 @@ def test_it_is_due_by_the_teams_clock(at, days, moment, latest):
     assert [f"{each:%m-%d %H:%M}" for each in due[:2]] == latest
 
 
+@pytest.mark.slow
 async def test_a_digest_hands_over_on_request_and_once_at_its_time(world):
     soon = now().astimezone(ZoneInfo("Asia/Tokyo")) + timedelta(hours=2)
     world.configure(team={"time_zone": "Asia/Tokyo"}, digest={"at": [f"{soon:%H:%M}"]})

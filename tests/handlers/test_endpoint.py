@@ -4,6 +4,8 @@ import os
 import sys
 from asyncio.subprocess import PIPE
 
+import pytest
+
 from sandbox.google.compute.handmade import ARGUMENTS
 from tests.world import eventually
 from tests.world.processes import finish
@@ -50,6 +52,7 @@ async def test_the_snippets_for_a_vm_run_as_printed(world):
         assert shown["url"] not in snippet
 
 
+@pytest.mark.slow
 async def test_the_snippets_for_cloud_run_carry_a_token_and_showing_them_wakes_nothing(world):
     await world.deploy("cloudrun")
     world.cloud.scale_to_zero("cloudrun")

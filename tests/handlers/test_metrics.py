@@ -9,6 +9,7 @@ from tests.deploy.stories import all_free, samples_taken, says
 from tests.world import eventually
 
 
+@pytest.mark.slow
 async def test_metrics_tell_of_the_last_minutes_and_the_history_marks_a_change(world):
     await world.deploy("l4")
     await world.json("ask why")

@@ -77,6 +77,7 @@ async def test_the_first_key_creates_the_gateway_and_only_its_asker_ever_sees_it
         assert [each["app"] for each in (await call(agent, "keys"))["keys"]] == ["web"]
 
 
+@pytest.mark.slow
 @pytest.mark.config(timing={"sweep": "1h"})
 async def test_a_key_opens_only_its_backends_at_its_rate_and_its_use_is_on_the_bill(world):
     world.clock.move_to_next(3, 10)  # So that its hour lies in one month.
@@ -126,6 +127,7 @@ async def test_a_key_opens_only_its_backends_at_its_rate_and_its_use_is_on_the_b
     assert_refused(await later.ask(), 503, "no_server")
 
 
+@pytest.mark.slow
 async def test_keys_come_and_go_at_once_under_load_and_no_request_is_dropped(world):
     await world.deploy()
     web, old = await add_key(world), await add_key(world, app="old")
@@ -143,6 +145,7 @@ async def test_keys_come_and_go_at_once_under_load_and_no_request_is_dropped(wor
     assert len(kept) == 1
 
 
+@pytest.mark.slow
 async def test_a_config_that_haproxy_refuses_replaces_nothing_and_on_call_hears(world):
     await world.deploy()
     web, old = await add_key(world), await add_key(world, app="old")
@@ -238,6 +241,7 @@ async def test_the_service_that_terraform_made_is_used_with_no_right_to_open_a_s
     assert settings["scaling"]["minInstanceCount"] == 1 and settings["labels"][LABEL] != UNCLAIMED
 
 
+@pytest.mark.slow
 async def test_doctor_tries_srv_answers_the_authorization_header_and_disconnects(world):
     await world.deploy()
     web = await add_key(world)

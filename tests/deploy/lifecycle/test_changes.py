@@ -43,6 +43,7 @@ async def test_a_stopped_vm_pays_for_its_disk_and_starts_with_a_new_lease(world)
     assert [round(rate, 2) for rate in await rates(world)] == [0.44, 0.02, 0.73]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["l4", "v5e", "cloudrun"])
 async def test_update_keeps_the_names_and_rolls_back_what_does_not_come_up(world, preset):
     before = await world.deploy(f"{preset} --name chat")
@@ -85,6 +86,7 @@ async def test_a_cancelled_update_goes_back(world):
     assert world.cloud.engine("l4").arguments.max_model_len == 32_768
 
 
+@pytest.mark.slow
 async def test_resize_follows_the_gpu_count_and_goes_back_if_the_new_size_fails(world):
     before = await world.deploy()
     after = await world.json("resize --size g2-standard-24")
@@ -102,6 +104,7 @@ async def test_resize_follows_the_gpu_count_and_goes_back_if_the_new_size_fails(
     assert (await world.json("start"))["usd_per_hour"] == before["usd_per_hour"]
 
 
+@pytest.mark.slow
 async def test_a_cloud_run_service_has_a_lease_only_while_it_is_kept_awake(world):
     await world.deploy("cloudrun-l4")
     message = await says(world, "resize --min-instances 1 --max-num-seqs 16", "is ready")
@@ -146,6 +149,7 @@ async def test_a_move_deletes_the_old_server_only_once_the_new_one_has_the_name(
     assert [round(rate, 2) for rate in await rates(world)] == [0.44, 0.44, 0, 0.44, 0]
 
 
+@pytest.mark.slow
 async def test_a_tpu_is_resized_by_an_approved_move(world):
     await world.deploy("v6e")
     await approved(world, "resize --size v6e-4", "has moved")
@@ -164,6 +168,7 @@ async def test_a_move_keeps_the_old_server_if_callers_could_not_follow(world):
     assert [round(rate, 2) for rate in await rates(world)] == [0.44, 0.44, 0]
 
 
+@pytest.mark.slow
 async def test_a_tpu_that_was_requested_in_time_outlasts_the_lease_of_the_old_one(world):
     await world.deploy("v5e")
     world.cloud.faults.tpu_held_in = "WAITING_FOR_RESOURCES"
@@ -256,6 +261,7 @@ async def test_a_tpu_that_is_kept_while_its_move_waits_stays_kept(world):
     assert (await world.json("operations"))["operations"][0]["kind"] == "move"
 
 
+@pytest.mark.slow
 @WITHOUT_PROBES
 async def test_the_old_server_is_watched_and_can_be_mended_while_a_move_waits(world):
     await world.deploy("v5e --on-demand")
@@ -289,6 +295,7 @@ async def test_the_vm_that_a_failed_move_left_bills_until_it_is_discarded(world)
     assert (await status(world, "l4"))["usd_per_hour"] == price
 
 
+@pytest.mark.slow
 @pytest.mark.config(timing={"sweep": "1h"})
 async def test_a_question_shows_fresh_traffic_and_its_button_holds_only_for_that_state(world):
     await world.deploy("l4 --production")
@@ -337,6 +344,7 @@ async def test_a_card_is_true_or_visibly_past_and_an_extension_is_announced(worl
     assert not [card for card in posted(world, "l4") if card.buttons and not card.ephemeral]
 
 
+@pytest.mark.slow
 @WITHOUT_PROBES
 async def test_the_new_server_is_watched_while_the_old_one_is_still_being_deleted(world):
     await world.deploy()

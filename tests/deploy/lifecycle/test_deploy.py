@@ -63,6 +63,7 @@ async def test_the_search_follows_the_kind_of_error_and_remembers_what_worked(wo
     assert (await world.deploy("l4 --name second"))["location"] == "us-east4-c"
 
 
+@pytest.mark.slow
 async def test_a_deploy_that_cannot_work_names_the_fix_and_leaves_nothing(world):
     faults = world.cloud.faults
     for fault, value, fix in [

@@ -30,6 +30,7 @@ def test_every_changing_command_is_placed_under_the_rule_or_outside_it_on_purpos
     assert changing == {*ADDITIONS, *UPKEEP} | END_A_BILL | CHANGE_NO_RESOURCE
 
 
+@pytest.mark.slow
 @pytest.mark.stateful
 async def test_in_anothers_project_each_door_refuses_changes_but_can_end_its_own_bill(world):
     await world.deploy()

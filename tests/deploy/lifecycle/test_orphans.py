@@ -69,6 +69,7 @@ async def test_an_approval_deletes_neither_a_namesake_nor_an_orphan_adopted_sinc
     await shows(reports["adopted"], "has been adopted")
 
 
+@pytest.mark.slow
 async def test_servers_that_operations_create_and_delete_are_never_orphans(world):
     await world.deploy()
     await approved(world, "move l4", "has moved")
@@ -87,6 +88,7 @@ async def test_a_server_from_a_lost_database_is_adopted_under_its_old_name(world
     assert names(world) == []
 
 
+@pytest.mark.slow
 async def test_a_hand_made_vm_is_adopted_and_can_then_be_operated(world):
     make_vm(world, "my-vm", zone="us-central1-b")
     await eventually(lambda: world.cloud.resources()[0].engine == "serving")

@@ -39,6 +39,7 @@ async def test_of_five_deploys_at_once_one_fits_and_another_goes_on_after_approv
     assert len(world.cloud.running()) == 2
 
 
+@pytest.mark.slow
 @ROOM_FOR_ONE
 async def test_start_resize_and_extension_ask_but_spending_less_does_not(world):
     await world.deploy("l4 --name old")
@@ -56,6 +57,7 @@ async def test_start_resize_and_extension_ask_but_spending_less_does_not(world):
     assert (smaller["state"], smaller["usd_per_hour"] > 0.6) == ("ready", True)
 
 
+@pytest.mark.slow
 @ROOM_FOR_ONE
 async def test_a_move_to_dearer_hardware_needs_both_approvals(world):
     await world.deploy()
@@ -70,6 +72,7 @@ async def test_a_move_to_dearer_hardware_needs_both_approvals(world):
     assert [resource.zone for resource in world.cloud.resources()] == ["us-central1-b"]
 
 
+@pytest.mark.slow
 @pytest.mark.config(money={"max_usd_per_hour": 0.1})
 async def test_an_outage_is_mended_over_the_limit_and_that_is_announced_once(world):
     await approved(world, "deploy l4", "l4 is ready")
@@ -135,6 +138,7 @@ async def test_an_unknown_price_under_a_limit_needs_approval_until_it_is_set(wor
     assert (await world.json("extend l4"))["usd_per_hour"] == pytest.approx(2.02, abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.config(money={"max_usd_per_hour": 0.6})
 async def test_only_a_return_to_the_same_terms_is_exempt_during_an_outage(world):
     await world.deploy()
@@ -159,6 +163,7 @@ async def test_only_a_return_to_the_same_terms_is_exempt_during_an_outage(world)
     assert (await world.json("start l4"))["state"] == "ready"
 
 
+@pytest.mark.slow
 @pytest.mark.config(money={"monthly_budget": 50})
 async def test_each_month_that_a_commitment_reaches_is_judged_and_a_forecast_is_announced(world):
     world.clock.move_to_next(month=3, day=31, hour=18)

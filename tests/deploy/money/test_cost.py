@@ -210,6 +210,7 @@ async def test_the_price_of_a_token_leaves_out_the_hours_before_counting_began(w
     assert (cost["usd"], cost["usd_per_million_output_tokens"]) == (30, 6)
 
 
+@pytest.mark.slow
 async def test_a_benchmarks_tokens_are_not_served(world):
     world.clock.move_to_next(3, 10)
     await world.deploy()

@@ -20,6 +20,7 @@ def test_only_a_switch_or_a_limit_can_be_set(typed):
         check_env(typed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["l4", "cloudrun-l4"])
 async def test_a_variable_reaches_the_server_and_a_rollback_takes_it_away(world, preset):
     async def variables():

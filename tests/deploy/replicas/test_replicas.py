@@ -107,6 +107,7 @@ async def test_a_backend_grows_shrinks_stops_and_goes_with_all_its_replicas(worl
     assert not world.cloud.resources() and not records(world)
 
 
+@pytest.mark.slow
 # The restart comes after four sweeps, and the story must have looked at the sick one by then.
 @pytest.mark.config(timing={"sweep": "10s"}, alerts={"probe_every": "500ms"})
 async def test_a_sick_replica_is_restarted_and_a_lost_one_replaced_while_the_other_serves(world):
@@ -232,6 +233,7 @@ async def test_the_budget_counts_every_replica(world):
     assert len(names(world)) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.config(timing={"patience": "1h"}, alerts={"follow_every": "500ms"})
 async def test_a_replica_is_missing_while_its_replacement_is_still_removing_it(world):
     await world.deploy("v6e --spot --replicas 2")
@@ -263,6 +265,7 @@ async def test_a_replacement_that_only_queues_gives_way_to_a_command(world):
     assert "Delete v6e?" in card.text
 
 
+@pytest.mark.slow
 async def test_a_tpu_replica_that_google_takes_back_is_replaced_and_a_cancel_leaves_none(world):
     await world.deploy("v6e --spot --replicas 2")
     first, second = names(world)

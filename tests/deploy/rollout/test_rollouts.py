@@ -83,6 +83,7 @@ async def test_an_update_rolls_in_one_message_and_a_rollback_returns(world):
     assert await versions(world, "l4") == {1: "in force", 2: "previous"}
 
 
+@pytest.mark.slow
 async def test_a_version_that_is_worse_never_touches_the_server(world):
     model, file = world.cloud.model, world.folder / "ours.csv"
     await world.deploy("l4 --production")
@@ -244,6 +245,7 @@ async def test_a_rollout_of_a_tpu_keeps_it_and_one_that_google_takes_is_succeede
     await eventually(is_ready)
 
 
+@pytest.mark.slow
 async def test_a_replica_that_is_preempted_under_a_rollout_is_started_and_then_updated(world):
     await world.deploy("l4")
     [old] = engines(world)
@@ -340,6 +342,7 @@ async def test_the_instance_that_cloud_run_adds_is_told_and_must_fit_the_limit(w
     assert each in question.text and f"for a rollout, {each}" in card.text
 
 
+@pytest.mark.slow
 async def test_on_cloud_run_the_old_revisions_death_pages_meanwhile_and_the_new_ones_not(world):
     await world.deploy("cloudrun --name chat --production")
     await says(world, "update chat --max-num-seqs 2 --watch 1h --yes", "watching it")

@@ -78,6 +78,7 @@ async def test_a_server_that_publishes_no_traffic_does_not_pass_for_idle(world):
     assert (await world.json("metrics mute"))["load"]["requests"] is None
 
 
+@pytest.mark.slow
 @pytest.mark.config(alerts={"probe_every": "200ms"})
 async def test_cloud_run_is_idle_if_it_keeps_an_instance_awake_for_nothing_but_our_probes(world):
     await asyncio.gather(

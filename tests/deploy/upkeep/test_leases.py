@@ -40,6 +40,7 @@ async def test_the_owner_is_warned_once_and_two_clicks_extend_once(world):
     assert left == pytest.approx(4 + 14 / 60, abs=0.05)
 
 
+@pytest.mark.slow
 async def test_extend_goes_as_far_as_the_backstop_and_says_how_to_go_further(world):
     await world.deploy("l4 --lease 1h")
     assert hours_until((await world.json("extend 30m"))["lease_ends_at"]) == pytest.approx(
@@ -69,6 +70,7 @@ async def test_extend_goes_as_far_as_the_backstop_and_says_how_to_go_further(wor
     )
 
 
+@pytest.mark.slow
 async def test_leases_that_ended_while_the_bot_was_down_are_enforced_when_it_returns(world):
     await asyncio.gather(
         world.deploy("l4"), world.deploy("v5e"), world.deploy("l4 --name other --lease 1d")
@@ -109,6 +111,7 @@ async def test_an_extension_outlasts_a_restart_that_was_under_way(world):
     assert (await status(world, "l4"))["lease_ends_at"] == extended["lease_ends_at"]
 
 
+@pytest.mark.slow
 async def test_a_stop_that_fails_is_told_once_and_tried_until_it_works(world):
     await world.deploy()
     world.cloud.faults.denied = {"compute.instances.stop"}

@@ -84,6 +84,7 @@ async def test_a_protected_backend_keeps_its_hours_through_a_week_and_nobody_is_
     assert (await status(world, "l4"))["lease_ends_at"] is None
 
 
+@pytest.mark.slow
 async def test_a_start_searches_the_zones_and_tells_the_owner_once_when_none_has_room(world):
     await scheduled_on_monday(world)
     home = (await status(world, "l4"))["location"]
@@ -149,6 +150,7 @@ async def test_a_scheduled_start_that_someone_cancels_waits_for_the_next_hours(w
     assert len(calls(world, "instances.start")) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.config(money={"monthly_budget": 200})
 async def test_the_budget_counts_the_hours_and_what_cannot_stop_refuses_them(world):
     plan = await scheduled_on_monday(world)

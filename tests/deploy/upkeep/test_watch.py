@@ -41,6 +41,7 @@ async def test_a_preempted_vm_is_reported_and_restarted_within_its_lease(world):
     assert len(calls(world, "instances.start")) == 1
 
 
+@pytest.mark.slow
 async def test_a_zone_that_stays_empty_brings_an_offer_to_move(world):
     await world.deploy()
     world.cloud.faults.stockouts = {"us-central1-a"}
@@ -127,6 +128,7 @@ async def test_a_lost_tpu_is_shown_as_holding_quota_and_can_be_requested_again(w
     assert [resource.engine for resource in world.cloud.resources()] == ["serving"]
 
 
+@pytest.mark.slow
 @pytest.mark.config(alerts={"probe_every": "200ms"})
 async def test_a_vm_that_is_started_in_the_console_is_loading_and_not_hung(world):
     await world.deploy()
