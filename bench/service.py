@@ -33,6 +33,7 @@ from deploy.backend import Backend
 from deploy.fleet import Fleet
 from deploy.lifecycle.approvals import as_shown, traffic_in_words
 from deploy.objectives import learn_from_benchmark
+from deploy.observer import Observer
 from deploy.tokens import take_off_tokens
 from deploy.traffic import Tokens
 from serving.server import (
@@ -51,8 +52,8 @@ POLLS_PER_EDIT = 4
 
 
 class Benchmarks:
-    def __init__(self, core: Core, fleet: Fleet) -> None:
-        self._core, self._fleet = core, fleet
+    def __init__(self, core: Core, fleet: Fleet, observer: Observer) -> None:
+        self._core, self._fleet, self._observer = core, fleet, observer
         self.workflows: list[AnyWorkflow] = [Workflow(KIND, Sweep, self._sweep, self._on_end)]
 
     def begin(
@@ -100,7 +101,7 @@ class Benchmarks:
         return started
 
     async def _sweep(self, operation: Run, sweep: Sweep) -> RunSummary:
-        return await Sweeper(self._fleet, operation, sweep).run()
+        return await Sweeper(self._fleet, self._observer, operation, sweep).run()
 
     def _on_end(self, session: Session, operation: Operation, outcome: Message) -> None:
         """Whatever cut it short, its run does not go on reading as running."""
@@ -110,7 +111,8 @@ class Benchmarks:
 
 
 class Sweeper:
-    def __init__(self, fleet: Fleet, operation: Run, sweep: Sweep) -> None:
+    def __init__(self, fleet: Fleet, observer: Observer, operation: Run, sweep: Sweep) -> None:
+        self._observer = observer
         self._fleet, self._operation, self._sweep = fleet, operation, sweep
         self._database = fleet.core.database
         self._poll_s = fleet.core.settings.timing.poll.total_seconds()
@@ -190,7 +192,7 @@ class Sweeper:
 
     async def _generate_load(self, run: BenchRun, cell: Cell, served_name: str) -> Cell:
         sweep = self._sweep
-        _, server = await self._reach()
+        backend, server = await self._reach()
         requests = sweep.requests_for(cell, run.cells)
         own = await self._database.read(lambda session: session.get(store.RunPrompts, run.run))
         plan = LoadPlan(
@@ -234,6 +236,9 @@ class Sweeper:
             return cell.model_copy(update={"skipped": outcome.reason})
         measured = Cell(**cell.model_dump() | await gauge.figures() | outcome.figures)
         measured.crashed = bool(measured.failed) and (measured.crashed or await _is_down(server))
+        if not backend.scales_to_zero:
+            # Its tokens are about to be taken off, so no restart may lose them uncounted.
+            await self._observer.look_at_traffic(backend, self._observer.glance_seconds)
         measured.first_error = measured.first_error and redact(measured.first_error)[:300]
         return measured
 

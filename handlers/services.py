@@ -44,7 +44,7 @@ class Services:
         self.adoption, self.discarding = Adoption(fleet), Discarding(fleet)
         self.upkeep = Upkeep(fleet, self.observer, self.lifecycle)
         self.gateways = Gateways(fleet)
-        self.benchmarks = Benchmarks(core, self.fleet)
+        self.benchmarks = Benchmarks(core, self.fleet, self.observer)
         self.incidents = Incidents(core, self.fleet, self.observer, read_command)
 
     @property

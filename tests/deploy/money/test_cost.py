@@ -211,7 +211,8 @@ async def test_the_price_of_a_token_leaves_out_the_hours_before_counting_began(w
 
 
 @pytest.mark.slow
-async def test_a_benchmarks_tokens_are_not_served(world):
+@pytest.mark.config(timing={"sweep": "1h"})
+async def test_a_benchmarks_tokens_are_not_served_and_its_engines_death_hides_no_others(world):
     world.clock.move_to_next(3, 10)
     await world.deploy()
 
@@ -223,9 +224,9 @@ async def test_a_benchmarks_tokens_are_not_served(world):
 
     await eventually(is_counted)
     run = await world.json("bench --concurrency 8 --context 64 --output-tokens 16 --requests 16")
-    await world.json("stop l4 --yes")
+    world.cloud.crash("l4", stays_down=True)
     # Of 256 tokens and its warm-up, which is left.
-    assert run["cells"][0]["completed"] == 16 and await served() < 128
+    assert run["cells"][0]["completed"] == 16 and 0 < await served() < 128
 
 
 async def test_machines_that_nobody_here_manages_are_priced_apart_and_only_read(world):
