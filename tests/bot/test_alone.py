@@ -32,6 +32,7 @@ async def at_a_terminal(world, words, prompt, typed):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 async def test_a_person_alone_deploys_asks_benchmarks_and_tears_down(bare_world):
     world = bare_world
     world.environment = {k: v for k, v in world.environment.items() if not k.startswith("SLACK_")}
