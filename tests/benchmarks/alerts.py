@@ -47,13 +47,15 @@ async def product(backends: int) -> AsyncIterator[tuple[World, Function]]:
 
 
 async def alert_to_card(rounds: int, is_crowded: bool) -> list[bool]:
-    async with product(backends=1) as (world, function):
+    # Ten other services at once would share a summary card. The last backend is left to analyse.
+    async with product(backends=rounds * AT_ONCE + 1) as (world, function):
         world.cloud.model.delay_seconds = MODEL_SECONDS
         pushes, seconds = [], []
 
         async def time_one(name: str) -> None:
             began = time.perf_counter()
-            pushes.append(asyncio.create_task(function.push(entry("\n".join(TRACEBACK), name))))
+            crash = entry_of(world, name, "\n".join(TRACEBACK))
+            pushes.append(asyncio.create_task(function.push(crash)))
             await eventually(
                 lambda: any(f" {name}: " in m.fallback for m in world.slack.messages())
             )
@@ -68,7 +70,7 @@ async def alert_to_card(rounds: int, is_crowded: bool) -> list[bool]:
             await asyncio.sleep(3 * AT_ONCE + 5)
             while not (is_crowded or may_post_a_burst()):
                 await asyncio.sleep(0.5)
-            await asyncio.gather(*(time_one(f"service-{turn}-{n}") for n in range(AT_ONCE)))
+            await asyncio.gather(*(time_one(f"b{turn * AT_ONCE + n}") for n in range(AT_ONCE)))
         for push in pushes:
             push.cancel()
         refused = (c for c in world.slack.calls_to("chat.postMessage") if c.outcome != "ok")
