@@ -144,11 +144,10 @@ async def test_bot_and_function_run_as_cloud_run_would_start_them(image, cloud_s
 
         await bot.aclose()  # From here on, every Google call is the function's.
         bots_calls = [call.method for call in box.google.calls]
-        analyst = box.google.engine("analyst")
-        asked = len(analyst.requests)
+        asked = len(box.google.model.requests)
         box.google.crash("chat")
         await box.slack.wait_for_message(
-            where=lambda message: message.thread_ts and len(analyst.requests) > asked,
+            where=lambda message: message.thread_ts and len(box.google.model.requests) > asked,
             timeout=PATIENCE,
         )
         functions_calls = [call.method for call in box.google.calls[len(bots_calls) :]]
