@@ -1,5 +1,6 @@
 """What the lifecycle may count on, on every platform."""
 
+import re
 from datetime import timedelta
 
 import pytest
@@ -155,8 +156,9 @@ async def test_each_containers_log_is_found_by_its_generation(google, provider, 
     await eventually(lambda: log_of("d1", "g1"))
     await provider.configure(revised(order, "g2", max_model_len=7777), "update")
 
-    assert "7777" in await eventually(lambda: log_of("d1", "g2"))
-    assert "7777" not in await log_of("d1", "g1")
+    setting = r"max_model_len\W+7777"  # The number alone may turn up in a time or an id.
+    assert re.search(setting, await eventually(lambda: log_of("d1", "g2")))
+    assert not re.search(setting, await log_of("d1", "g1"))
     assert "7777" in await log_of("d1")
     assert await log_of("d2") == ""
 
