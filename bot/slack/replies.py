@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -23,19 +24,31 @@ class Replies:
     def __init__(self, core: Core, slack: Slack) -> None:
         self._core = core
         self._slack = slack
+        self._out_of_time: asyncio.Future[None] = asyncio.Future()
+
+    def stop_waiting_for_buttons(self) -> None:
+        """For a process that is about to end, and would take the words with it."""
+        self._out_of_time.set_result(None)
 
     async def content(self, message: Message) -> dict[str, Any]:
         return payload(await self.with_live_buttons(message))
 
     async def with_live_buttons(self, message: Message) -> Message:
         """A button works only once it is stored, so with no database the words go alone."""
+        if not any(message.buttons()):
+            return message
+        write = self._core.database.write(lambda session: store_buttons(session, message))
+        storing = asyncio.create_task(write)
         try:
-            if any(message.buttons()):
-                await self._core.database.write(lambda session: store_buttons(session, message))
-        except (NewerSchema, *OUTAGES):
-            words = [part for part in message.parts if not isinstance(part, Buttons)]
-            return replace(message, parts=words)
-        return message
+            await asyncio.wait([storing, self._out_of_time], return_when=asyncio.FIRST_COMPLETED)
+            if storing.done():
+                with suppress(NewerSchema, *OUTAGES):
+                    storing.result()
+                    return message
+        finally:
+            storing.cancel()
+        words = [part for part in message.parts if not isinstance(part, Buttons)]
+        return replace(message, parts=words)
 
     async def privately(self, address: Address, message: Message) -> None:
         """Where only the asker sees it, or else as a direct message, which is kept."""

@@ -64,12 +64,16 @@ class Runner:
         return _spawn(self._answers, answering)
 
     async def finish(self, work_seconds: float, apology_seconds: float) -> None:
-        """Waits for the commands in progress, then stops the rest and lets their askers know."""
-        for tasks, seconds in ((self._commands, work_seconds), (self._answers, apology_seconds)):
-            if tasks:
-                await asyncio.wait(tasks, timeout=seconds)
-            for task in tasks:
-                task.cancel()
+        """Waits for commands and their replies, then stops the rest and lets their askers know."""
+        if under_way := self._commands | self._answers:
+            await asyncio.wait(under_way, timeout=work_seconds)
+        for work in self._commands:
+            work.cancel()
+        self.replies.stop_waiting_for_buttons()
+        if self._answers:
+            await asyncio.wait(self._answers, timeout=apology_seconds)
+        for task in self._commands | self._answers:
+            task.cancel()
         for sender in self.streams.senders:
             sender.cancel()  # Another instance ends what it leaves open.
 

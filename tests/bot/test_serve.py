@@ -103,3 +103,28 @@ async def test_oauth_variables_change_nothing_and_health_fails_when_the_disk_is_
 
     resource.prlimit(bot.process.pid, resource.RLIMIT_FSIZE, (1, 1))
     await until_failing(bot, "database")
+
+
+@pytest.mark.slow
+@pytest.mark.config(timing={"ack": "100ms"})
+async def test_a_bot_that_stops_says_how_a_change_ended_though_it_cannot_store_buttons(world):
+    def stuck_until(held):
+        write = world.services.core.database.write
+        return asyncio.gather(*(write(lambda _: held.wait(PATIENCE)) for _ in range(POOL_SIZE)))
+
+    await world.deploy("l4")
+    before_its_work, before_its_reply = threading.Event(), threading.Event()
+    stuck = [stuck_until(before_its_work)]
+    typed = await world.member.types("/gemma teardown l4")
+    stuck.append(stuck_until(before_its_reply))
+    await asyncio.sleep(0)
+    before_its_work.set()
+    stopping = asyncio.create_task(world.stop_bot())
+    try:
+        assert "Not confirmed yet" in typed.ack["text"]
+        await eventually(lambda: len(typed.responses) > 1, timeout=15)
+    finally:
+        before_its_reply.set()
+        await asyncio.gather(stopping, *stuck)
+    # PostgreSQL's reads share the queue, so there the command itself is cut off.
+    assert any(words in typed.responses[-1].text for words in ("Only operators", "bot restarted"))
