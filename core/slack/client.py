@@ -158,7 +158,8 @@ class Slack:
         body = response.data if is_read and isinstance(response.data, dict) else {}
         if status == 429 or body.get("error") in ("ratelimited", "rate_limited"):
             headers = {name.lower(): value for name, value in response.headers.items()}
-            wait = float(headers.get("retry-after", 1))
+            given = headers.get("retry-after", "")  # A proxy's may be a date.
+            wait = float(given) if given.isdecimal() else 1
             self._throttled_until[method] = time.monotonic() + wait
             return SlackError("ratelimited", wait)
         did_nothing = 400 <= status < 500 or status == 501  # A proxy refuses in its own words.
