@@ -18,6 +18,8 @@ from handlers.images import ABOUT_AN_IMAGE
 Request = tuple[Command, dict[str, Any]]
 # What is left of "@gemma, status" and "@gemma /gemma status".
 _LEAD = re.compile(r"[\s:,]*((/gemma|gemma-ops)(\s+|$))?", re.IGNORECASE)
+# Taken for talk, the log after it could go to a model that may see none.
+_DIAGNOSE_RUN_ON = re.compile(r"^diagnose(:|(?=```))", re.IGNORECASE)
 _FLAG = re.compile(r"(^|\s)(--|[—–])[a-z]", re.IGNORECASE)
 # Any words at all would parse as these.
 _NEVER_MEANT = ("converse", "note")
@@ -43,7 +45,7 @@ _SMALL_WORD = re.compile(
 
 def understand(text: str, uploads: Sequence[Upload], backends: Collection[str]) -> list[Request]:
     """Raises the mistake in words that were plainly meant as a command."""
-    text = _LEAD.sub("", text, count=1).strip()
+    text = _DIAGNOSE_RUN_ON.sub("diagnose ", _LEAD.sub("", text, count=1)).strip()
     if len(uploads) > MOST_FILES:
         raise UsageError(f"Attach {MOST_FILES} files at most.")
     if not uploads:

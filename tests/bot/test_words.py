@@ -42,6 +42,13 @@ def test_only_what_parses_whole_is_a_command(text, meant):
     assert [command.name for command, _ in understand(text, [], [])] == [meant]
 
 
+@pytest.mark.parametrize("form", ["diagnose: {}", "Diagnose:\n{}", "diagnose```{}```"])
+def test_a_log_that_is_pasted_right_after_diagnose_is_not_talk_for_any_model(form):
+    line = "OSError: [Errno 28] No space left on device"
+    ((command, arguments),) = understand(form.format(line), [], [])
+    assert command.name == "diagnose" and line in arguments["text"]
+
+
 def test_a_backend_may_be_named_like_a_small_word():
     assert [command.name for command, _ in understand("restart it", [], ["it"])] == ["restart"]
 
