@@ -93,12 +93,16 @@ async def test_every_command_for_agents_is_a_typed_tool_with_honest_hints(world)
         command = commands()[name.replace("_", " ")]
         jsonschema.Draft202012Validator.check_schema(tool.input_schema)
         properties = tool.input_schema["properties"]
-        assert ("yes" in properties) == command.changes == (not tool.annotations.read_only_hint)
+        assert ("yes" in properties) == command.changes
+        assert not (command.changes and tool.annotations.read_only_hint)
         for key in properties.keys() - {"yes"}:
             assert "type" in properties[key] and properties[key]["description"], (name, key)
             forms = command.arguments.model_fields[key].metadata
             assert not any(form in forms for form in (Form.CLI_ONLY, Form.FILE, Form.PROMPTED))
         assert "$ref" not in json.dumps(tool.input_schema)
+    read_only = {name for name, tool in tools.items() if tool.annotations.read_only_hint}
+    assert read_only >= {"status", "plan", "cost", "operations", "logs"}
+    assert not read_only & {"ask", "check", "diagnose", "digest", "eval", "metrics", "routing"}
     assert tools["teardown"].input_schema["required"] == ["backend"]
     assert tools["teardown"].annotations.destructive_hint is True
     assert tools["deploy"].annotations.destructive_hint is False
