@@ -17,7 +17,14 @@ from deploy.samples import latest_sample
 from deploy.spec import State
 from deploy.traffic import IN_USE
 from serving.metrics import Load, read_load
-from serving.server import QUICK_SECONDS, ModelServer, NoAnswerInTime
+from serving.server import (
+    QUICK_SECONDS,
+    ModelServer,
+    NoAnswerInTime,
+    ProxyFailed,
+    ServerError,
+    Unreachable,
+)
 
 # Of `[timing] patience`: how long a server that keeps getting new requests is given to drain.
 DRAINING_SHARE = 0.2
@@ -52,7 +59,7 @@ async def drain(*jobs: Job) -> list[str]:
     left = [await job.run.step(_let_requests_finish, job) for job in jobs]
     warnings = []
     if None in left:
-        warnings.append("Its metrics did not answer, so requests may have been cut off.")
+        warnings.append("Its metrics could not be read, so requests may have been cut off.")
     if cut_off := sum(filter(None, left)):
         warnings.append(f"{counted(cut_off, 'request')} did not end in time.")
     return warnings
@@ -131,15 +138,17 @@ async def _let_requests_finish(job: Job) -> int | None:
             await job.pause()
     except Cancelled:
         raise
-    except NoAnswerInTime:
+    except (NoAnswerInTime, ProxyFailed):
         return None
+    except Unreachable:
+        return 0  # Nothing listens there, so no request runs.
     except Problem:
-        return 0
+        return None
 
 
 async def _load_of(endpoint: ModelServer) -> Load:
-    """A busy server may answer late."""
+    """A busy server may answer late, with an error or by dropping the connection."""
     for _ in range(READINGS_TRIED - 1):
-        with suppress(NoAnswerInTime):
+        with suppress(ServerError):
             return read_load(await endpoint.metrics_text())
     return read_load(await endpoint.metrics_text())

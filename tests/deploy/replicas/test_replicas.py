@@ -5,6 +5,7 @@ import asyncio
 import aiohttp
 import pytest
 import yaml
+from aiohttp import web
 
 from core.operations import ledger
 from core.units import now
@@ -357,6 +358,29 @@ async def test_a_drain_outlasts_one_failed_look_and_one_late_reading(world, monk
         card = await says(world, "stop l4", "letting 1 request finish")
         assert world.cloud.running() == ["l4"]
     assert "⚠️" not in (await shows(card, "Stopped l4")).text
+
+
+@pytest.mark.slow
+@pytest.mark.config(timing={"patience": "5m", "sweep": "1h"}, alerts={"probe_every": "1h"})
+@pytest.mark.parametrize("lasts", [False, True])
+async def test_a_drain_outlasts_an_error_of_the_metrics_or_warns(world, monkeypatch, lasts):
+    async def refuse(api, request, path):
+        if path != "/metrics" or weights(world) != [0]:
+            return await handle(api, request, path)
+        refused.append(path)
+        if len(refused) == 2 and not lasts:  # The first is the look for callers.
+            monkeypatch.undo()
+        return web.Response(status=500)
+
+    await world.deploy()
+    world.cloud.model.speed, handle, refused = 0.1, Api.handle, []
+    server = await world.services.fleet.connect(await world.services.fleet.find("l4"))
+    body = {"model": "l4", "prompt": "Go", "max_tokens": 20_000, "ignore_eos": True, "stream": True}
+    async with aiohttp.request("POST", f"{server.url}/completions", json=body) as answer:
+        await answer.content.readline()
+        monkeypatch.setattr(Api, "handle", refuse)
+        card = await says(world, "stop l4", "Stopped l4" if lasts else "letting 1 request finish")
+    assert ("may have been cut off" in (await shows(card, "Stopped l4")).text) == lasts
 
 
 async def test_records_that_were_lost_are_published_again(world):
