@@ -239,7 +239,7 @@ async def test_the_budget_counts_every_replica(world):
 async def test_a_replica_is_missing_while_its_replacement_is_still_removing_it(world):
     await world.deploy("v6e --spot --replicas 2")
     await all_free(world)
-    world.cloud.faults.fail_calls("tpu.queuedResources.delete", 503, times=1000)
+    world.cloud.faults.fail_calls("tpu.*.queuedResources.delete", 503, times=1000)
     world.cloud.preempt(names(world)[0])
     await eventually(lambda: calls(world, "queuedResources.delete"))
 
