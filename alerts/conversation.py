@@ -16,6 +16,8 @@ from core.outbox.tables import Posting
 from core.redaction import redact
 from core.slack.client import Slack, SlackError
 from core.slack.markup import ZERO_WIDTH
+from diagnosis import UNKNOWN, Catalogue, Source
+from diagnosis.logfiles import split_log
 
 log = logging.getLogger(__name__)
 Turn = dict[str, str]
@@ -25,6 +27,16 @@ ROLE = "You help a team that runs its own model servers. Be brief."
 _MENTION = re.compile(r"<@(\w+)(\|[^<>]*)?>")
 # What follows it is a log, and the model that goes on with a thread may not be the team's own.
 _DIAGNOSE = re.compile(r"[\s:,*`_]*((/gemma|gemma-ops)\s+)?diagnose(?![a-z])", re.IGNORECASE)
+_SIGN_OF_A_LOG = re.compile(
+    r"\d\d:\d\d:\d\d|\b(INFO|WARN|WARNING|ERROR|CRITICAL|FATAL)\b|Traceback \(|(Error|Exception): "
+)
+
+
+def quotes_a_log(text: str, rules: Catalogue) -> bool:
+    if _SIGN_OF_A_LOG.search(text):
+        return True
+    finding = rules.diagnose(split_log(text), Source())
+    return finding.cause != UNKNOWN or finding.severe
 
 
 def about_the_fleet(picture: str) -> list[Turn]:

@@ -44,12 +44,13 @@ class Analysts:
         can_wake = may_wake and await self._database.read(self._has_wakes_left)
         return await self._best(allowed, in_trouble, can_wake)
 
-    async def choose_for_chat(self) -> Analyst | None:
+    async def choose_for_chat(self, only_own: bool) -> Analyst | None:
         """A person's own question may go wherever `ask` may, but first to the team's own."""
         backends, settings = await self._database.read(self._fleet.all), self._fleet.core.settings
         is_own = {one.id: await may_see_logs(one, settings) for one in backends}
-        backends.sort(key=lambda one: not is_own[one.id])
-        return await self._best(backends, None, can_wake=True)
+        own = [one for one in backends if is_own[one.id]]
+        others = [] if only_own else [one for one in backends if not is_own[one.id]]
+        return await self._best(own + others, None, can_wake=True)
 
     async def _best(
         self, backends: list[Backend], in_trouble: str | None, can_wake: bool

@@ -41,6 +41,7 @@ from serving.chat import BAD_REQUEST
 from serving.server import WAKING_SECONDS, ModelInfo, ServerError
 
 NOT_DONE = "Nothing has been done yet."
+ONLY_OWN_MODELS = " A log goes only to the team's own, and diagnose needs none."
 # The room that is left for each, in the units of `room_in`.
 CHARACTERS_PER_IMAGE = 1000
 # Monitoring takes minutes to show that `ask` has woken a service, which then stays up for longer.
@@ -109,11 +110,16 @@ class _Talk:
 
     async def about_the_fleet(self) -> MessageOnly:
         call, analysts, incident = self._call, self._services.incidents.analysts, self._incident
-        choice = analysts.choose(incident.backend_id) if incident else analysts.choose_for_chat()
-        if (analyst := await choice) is None:
+        if incident:
+            analyst = await analysts.choose(incident.backend_id)
+            advice = " The rules' diagnosis above needs none."
+        else:
+            has_log = await self._quotes_a_log(self._question)
+            analyst = await analysts.choose_for_chat(only_own=has_log)
+            advice = ONLY_OWN_MODELS if has_log else ""
+        if analyst is None:
             lack = ", so nothing has looked at the image" if self._images else ""
-            rules = " The rules' diagnosis above needs none." if incident else ""
-            raise await self._with_nearest(f"No model can answer now{lack}.{rules}")
+            raise await self._with_nearest(f"No model can answer now{lack}.{advice}")
         name = analyst.backend.name
         if analyst.is_asleep and not self._may_wake:
             raise await self._left_asleep(name)
@@ -143,6 +149,10 @@ class _Talk:
         topic = f"\nThis thread is about {self._incident.name}." if self._incident else ""
         picture = await call.read(lambda s: picture_of(s, fleet, self._question + topic))
         picture = picture[: max(0, room // 3)] + topic
+        is_trusted = await may_see_logs(analyst.backend, services.settings)
+        earlier = "\n".join(turn["content"] for turn in self._earlier)
+        if not is_trusted and await self._quotes_a_log(earlier):
+            self._earlier = []  # The answers may quote it too.
         picks = await self._pick(analyst, info, picture)
         offers = await call.read(lambda s: steps.offered(s, fleet, self._viewer, picks.offers))
         is_a_change = any(commands()[offer.command].changes for offer in picks.offers)
@@ -150,7 +160,6 @@ class _Talk:
             return await self._offer(offers)
         if picks.reads:
             await call.sink.working(f"Running {', '.join(read.label for read in picks.reads)}…")
-        is_trusted = await may_see_logs(analyst.backend, services.settings)
         looks = await asyncio.gather(
             *(steps.look_up(services, call.origin, read, is_trusted) for read in picks.reads)
         )
@@ -165,6 +174,10 @@ class _Talk:
             opening = conversation.briefing(self._incident, told, max(0, room - len(results)))
         below = [*steps.what_ran(looks), *offers]
         return await self._answer(analyst.backend, info, opening, question, case, below)
+
+    async def _quotes_a_log(self, text: str) -> bool:
+        rules = await asyncio.to_thread(self._fleet.catalogue)
+        return await asyncio.to_thread(conversation.quotes_a_log, text, rules)
 
     async def _pick(self, analyst: Analyst, info: ModelInfo, picture: str) -> Picks:
         if self._images:

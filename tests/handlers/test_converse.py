@@ -1,10 +1,16 @@
+import asyncio
+
 import pytest
 
-from alerts.conversation import earlier_turns
+from alerts.conversation import earlier_turns, quotes_a_log
 from core.origin import Address
+from diagnosis import Catalogue
+from handlers.routing.evaluation import QUESTIONS, read_questions
 from sandbox.slack import MEMBER, OPS
 from sandbox.slack.messages import Content
 from tests.alerts.entries import questions_asked
+from tests.bench.servers import ChatServer, Proxy
+from tests.diagnosis.test_causes import cases
 
 
 @pytest.mark.parametrize("can_stream", [True, False])
@@ -53,3 +59,32 @@ async def test_the_end_of_a_long_thread_is_read_but_not_a_log_that_was_pasted_fo
 
     turns = await earlier_turns(world.services.core.slack, Address(OPS, parent.ts))
     assert [turn["content"] for turn in turns] == ["first", "the last answer"]
+
+
+def test_a_pasted_log_is_told_from_a_typed_question():
+    rules = Catalogue.built_in()
+    logs = [case["log"] for case in cases("sample.jsonl")]
+    assert all(quotes_a_log(log, rules) for log in logs)
+    assert not any(quotes_a_log(each.question, rules) for each in read_questions(QUESTIONS))
+
+
+@pytest.fixture
+async def hosted(bare_world, monkeypatch):
+    """A public model, at an address for documentation that the proxy takes to mean loopback."""
+    proxy, server = Proxy(), ChatServer()
+    await asyncio.gather(proxy.start(), server.start())
+    monkeypatch.setenv("all_proxy", proxy.address)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    url = server.url.replace("127.0.0.1", "233.252.0.1")
+    bare_world.configure(backends={"hosted": {"kind": "external", "url": url}})
+    yield server
+    await asyncio.gather(proxy.stop(), server.stop())
+
+
+async def test_a_pasted_log_reaches_no_public_model_nor_does_the_talk_about_it(hosted, world):
+    pasted = await world.member.mentions("why this? 03:12:09 customer-4711 has no adapter")
+    await world.answer(pasted, "A log goes only to the team's own")
+    world.slack.post(OPS, Content("Give customer-4711 one."), thread_ts=pasted.message.ts)
+
+    await world.answer(await world.member.mentions("and now?", thread=pasted.message), "TTFT")
+    assert [turn["content"] for turn in hosted.bodies[0]["messages"][1:]] == ["and now?"]
