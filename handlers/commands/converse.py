@@ -41,7 +41,7 @@ from serving.chat import BAD_REQUEST
 from serving.server import WAKING_SECONDS, ModelInfo, ServerError
 
 NOT_DONE = "Nothing has been done yet."
-ONLY_OWN_MODELS = " A log goes only to the team's own, and diagnose needs none."
+ONLY_OWN_MODELS = " Logs and images go only to the team's own models."
 # The room that is left for each, in the units of `room_in`.
 CHARACTERS_PER_IMAGE = 1000
 # Monitoring takes minutes to show that `ask` has woken a service, which then stays up for longer.
@@ -114,9 +114,10 @@ class _Talk:
             analyst = await analysts.choose(incident.backend_id)
             advice = " The rules' diagnosis above needs none."
         else:
-            has_log = await self._quotes_a_log(self._question)
-            analyst = await analysts.choose_for_chat(only_own=has_log)
-            advice = ONLY_OWN_MODELS if has_log else ""
+            # From a phone, a log often comes as a screenshot.
+            may_be_log = bool(self._images) or await self._quotes_a_log(self._question)
+            analyst = await analysts.choose_for_chat(only_own=may_be_log)
+            advice = ONLY_OWN_MODELS if may_be_log else ""
         if analyst is None:
             lack = ", so nothing has looked at the image" if self._images else ""
             raise await self._with_nearest(f"No model can answer now{lack}.{advice}")

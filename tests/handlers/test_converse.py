@@ -82,8 +82,10 @@ async def hosted(bare_world, monkeypatch):
 
 
 async def test_a_pasted_log_reaches_no_public_model_nor_does_the_talk_about_it(hosted, world):
+    shot = await world.member.mentions("why?", files=[world.slack.new_file("a.png", b"\x89PNG")])
+    await world.answer(shot, "only to the team's own")
     pasted = await world.member.mentions("why this? 03:12:09 customer-4711 has no adapter")
-    await world.answer(pasted, "A log goes only to the team's own")
+    await world.answer(pasted, "only to the team's own")
     world.slack.post(OPS, Content("Give customer-4711 one."), thread_ts=pasted.message.ts)
 
     await world.answer(await world.member.mentions("and now?", thread=pasted.message), "TTFT")
