@@ -1,6 +1,7 @@
 """The bot: Slack's requests, the worker and the schedules, in one process."""
 
 import asyncio
+import gc
 import logging
 import signal
 from collections.abc import AsyncIterator, Coroutine
@@ -101,9 +102,11 @@ async def _first_call(slack: Slack, setting: str, method: str, **arguments: Any)
 
 async def _warm_up(services: Services) -> None:
     """Loads the slow libraries and the causes now, so that no command or incident waits."""
+    # First, since compiling its patterns would stall an answer that had begun.
+    await asyncio.to_thread(services.incidents.catalogue)
     await services.fleet.connections.openai()
     await services.google.warm_up()
-    await asyncio.to_thread(services.incidents.catalogue)
+    gc.freeze()  # Or each full collection stops the bot for 0.3 s to walk those libraries.
 
 
 @asynccontextmanager
