@@ -210,7 +210,7 @@ class Workload:
         await asyncio.sleep(dice.uniform(3, 6))
         cards = [m for m in self._slack.messages(OPS) if incident_of(m) and "Resolve" in m.buttons]
         for card in cards[:-2]:
-            name = re.search(r"(\w+): ", card.text)[1]
+            name = re.search(r"(Other services|\w+): ", card.text)[1]
             if name.startswith(paging.DOOMED):
                 continue  # It is the bot's to resolve.
             person = dice.choice((self._world.member, *[self._world.operator] * 3))
