@@ -15,6 +15,7 @@ from tests.faults.callers import planned_changes_drop_no_request
 from tests.faults.hours import schedules_keep_their_hours
 from tests.faults.paging import harm_pages_once_until_it_clears, nothing_else_pages
 from tests.faults.reading import (
+    STORM,
     bot_messages,
     incident_of,
     is_down,
@@ -28,8 +29,6 @@ from tests.faults.witness import Witness
 from tests.faults.workload import BRIEF_LEASE_SECONDS
 
 NOT_YET = "Not confirmed yet"
-# The one card for the services that fail after the first few of a minute.
-STORM = "Other services: "
 ANSWER_ENDS = ("TTFT", "The answer is empty", "⚠️", "❌")
 # How long a command can wait for a database that is down, or a reply for a Slack that stalls.
 IN_FLIGHT_SECONDS = 25

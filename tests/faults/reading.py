@@ -5,6 +5,9 @@ import re
 from core.messages import Tone
 from sandbox.slack import BOT, OPS
 
+# The one card for the services that fail after the first few of a minute.
+STORM = "Other services: "
+
 
 def bot_messages(slack, channel=None):
     return [message for message in slack.messages(channel) if message.user == BOT]

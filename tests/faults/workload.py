@@ -13,7 +13,7 @@ from sandbox.slack import OPS
 from tests.alerts.entries import entry
 from tests.faults import callers, hostile, hours, paging
 from tests.faults.injection import comes_true
-from tests.faults.reading import incident_of, is_down, outage_reports
+from tests.faults.reading import STORM, incident_of, is_down, outage_reports
 from tests.faults.record import Preemption
 from tests.faults.team import PATIENCE_SECONDS
 
@@ -210,7 +210,7 @@ class Workload:
         await asyncio.sleep(dice.uniform(3, 6))
         cards = [m for m in self._slack.messages(OPS) if incident_of(m) and "Resolve" in m.buttons]
         for card in cards[:-2]:
-            name = re.search(r"(Other services|\w+): ", card.text)[1]
+            name = re.search(rf"{STORM}|\w+: ", card.text)[0].removesuffix(": ")
             if name.startswith(paging.DOOMED):
                 continue  # It is the bot's to resolve.
             person = dice.choice((self._world.member, *[self._world.operator] * 3))
