@@ -43,6 +43,16 @@ async def status(world, name):
     return (await world.json(f"status {name}"))["backends"][0]
 
 
+async def status_once(world, name, state):
+    """An incident that was opened in passing colours the state until it has been reviewed."""
+
+    async def is_so():
+        seen = await status(world, name)
+        return seen["state"] == state and seen
+
+    return await eventually(is_so)
+
+
 async def rates(world):
     query = select(Rate.usd_per_hour).order_by(Rate.id)
     return await world.services.core.database.read(lambda session: list(session.scalars(query)))

@@ -13,7 +13,7 @@ from sandbox.slack import ON_CALL
 from serving import chat
 from tests.alerts.entries import OUT_OF_MEMORY, cards, entry_of, incidents, pings, push
 from tests.bot.screens import opened_home
-from tests.deploy.stories import all_free, calls, posted, says, shows, status
+from tests.deploy.stories import all_free, calls, posted, says, shows, status, status_once
 from tests.world import eventually
 
 
@@ -279,8 +279,7 @@ async def test_the_added_server_outlasts_a_rollback_while_it_alone_serves(world,
     del world.cloud.faults.take_call_fault
 
     await shows(message, "former settings" if comes_back else "added server has taken its place")
-    now = await status(world, "l4")
-    assert now["state"] == "ready"
+    now = await status_once(world, "l4", "ready")
     assert [server["name"] for server in now["servers"]] == [old.name if comes_back else added]
 
 
