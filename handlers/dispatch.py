@@ -146,7 +146,8 @@ def _with_way_to_confirm(
         return question.reworded(f"{question.message} Repeat it with {switch}.", *question.parts)
     # A button's arguments stay in our database, so nobody can edit the ticket.
     ticket = {"id": new_id(), "shown": question.shown, "asked_at": now().isoformat()}
-    button = button_for(command, f"Yes, {command.name}", {**arguments, CONFIRM: ticket})
+    verb = command.name.split()[-1]
+    button = button_for(command, f"Yes, {verb}", {**arguments, CONFIRM: ticket})
     return question.reworded(
         question.message, *question.parts, Buttons([replace(button, style="danger")])
     )

@@ -54,10 +54,10 @@ async def all_that_is_stored(world):
 async def test_the_first_key_creates_the_gateway_and_only_its_asker_ever_sees_it(world):
     await world.deploy()
     assert (await world.json("endpoint l4"))["gateway_url"] is None
-    question = await says(world, "keys add Web", "$0.07/h", button="Yes, keys add")
+    question = await says(world, "keys add Web", "$0.07/h", button="Yes, add")
     assert "$49.93 a month" in question.text and SERVICE not in world.cloud.running()
 
-    reply = await world.answer(await world.operator.clicks(question, "Yes, keys add"), "sk-gemma-")
+    reply = await world.answer(await world.operator.clicks(question, "Yes, add"), "sk-gemma-")
     key = re.search(r"sk-gemma-\w+", reply.text)[0]
     await world.slack.wait_for_message("The key of web works")
     shown = await assert_snippets_run(world, "l4", f"export GEMMA_API_KEY={key}")
