@@ -460,6 +460,7 @@ async def test_while_google_or_our_database_is_down_we_cannot_see_and_nothing_is
     world.cloud.faults.denied.clear()
 
     def refuse(connection):
+        connection.close()  # Else the logged traceback keeps it, and the pool runs dry.
         raise OperationalError("connect", None, OSError("The database is down"))
 
     engine = world.services.core.database.engine
