@@ -104,16 +104,17 @@ async def _settle(world, instances, workload, witness, seconds):
     await comes_true(lambda: instances.are_complete, START_SECONDS)
     deadline = time.monotonic() + seconds
 
-    def is_quiet():
-        is_busy = any(is_working(m) or is_down(m) or m.streaming for m in bot_messages(world.slack))
-        has_leases = not workload.record.brief_leases.isdisjoint(world.cloud.running())
-        is_silent = time.time() - world.slack.calls[-1].at > QUIET_SECONDS
-        return is_silent and not (is_busy or has_leases)
+    def under_way():
+        busy = [m for m in bot_messages(world.slack) if is_working(m) or is_down(m) or m.streaming]
+        leased = workload.record.brief_leases.intersection(world.cloud.running())
+        calls = [call for call in world.slack.calls[-1:] if time.time() - call.at <= QUIET_SECONDS]
+        return [*busy, *leased, *calls]
 
     while True:
-        while not is_quiet() and time.monotonic() < deadline:
+        while under_way() and time.monotonic() < deadline:
             await asyncio.sleep(0.5)
-        is_last_look = time.monotonic() >= deadline
+        if is_last_look := time.monotonic() >= deadline:
+            print(f"Not settled after {seconds} s. Under way: {under_way()!r:.2000}")
         evidence = await _gather(world, instances, workload, witness)
         violations = {check.__name__: list(check(evidence)) for check in CHECKS}
         if is_last_look or not any(violations.values()):
