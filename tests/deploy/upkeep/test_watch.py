@@ -50,13 +50,14 @@ async def test_a_zone_that_stays_empty_brings_an_offer_to_move(world):
     assert offer.thread_ts
     assert "On-demand here costs $0.73/h, $0.28/h more" in offer.text
 
-    async def once_it_is_free(person, message, label, ending):
-        answer = await world.answer(
-            await person.clicks(message, label), where=lambda m: m.ephemeral or ending in m.text
-        )
+    async def move_is_asked_for():
+        if not offer.buttons:  # They are withdrawn while a restart is being tried.
+            return False
+        click = await world.operator.clicks(offer, offer.buttons[0])
+        answer = await world.answer(click, where=lambda m: m.ephemeral or "Move l4?" in m.text)
         return "busy" not in answer.text
 
-    await eventually(lambda: once_it_is_free(world.operator, offer, offer.buttons[0], "Move l4?"))
+    await eventually(move_is_asked_for)
     card = await world.slack.wait_for_message("Move l4?", button="Approve")
 
     async def approval_is_taken():
@@ -197,8 +198,8 @@ async def test_status_is_not_green_for_an_engine_that_passes_health_checks_and_h
 
 async def test_samples_are_kept_for_seven_days(world):
     await world.deploy("l4 --keep")
-    await samples_taken(world, 1)
     for days, are_kept in ((6, True), (2, False)):
+        await samples_taken(world, 1)  # One from before the last jump may still be on its way.
         world.clock.advance(days=days)
         await take_turn(world, "accounts")
         oldest = await world.services.core.database.read(
