@@ -104,9 +104,10 @@ async def test_a_benchmark_can_be_given_more_time_but_does_not_outlast_the_lease
 @pytest.mark.config(timing={"patience": "120s"})
 async def test_an_extension_outlasts_a_restart_that_was_under_way(world):
     await world.deploy("l4 --lease 1h")
-    world.cloud.faults.fail_calls("compute.instances.setMetadata", 503, times=6)
+    world.cloud.faults.fail_calls("compute.instances.setMetadata", 503, times=1000)
     restart = await says(world, "restart l4", "Restarting l4")
     extended = await world.json("extend l4 2h")
+    world.cloud.faults.failing_calls.clear()
     await shows(restart, "has restarted")
     assert (await status(world, "l4"))["lease_ends_at"] == extended["lease_ends_at"]
 
