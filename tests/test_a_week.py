@@ -54,6 +54,18 @@ def it_is(world, day, hour, minute=0):
     world.clock.move_to(now().replace(day=day, hour=hour, minute=minute, second=0))
 
 
+async def use_is_counted(world, name):
+    """Requests are dated by the sample that finds them, and the next may have been read already."""
+
+    async def is_sampled_again():
+        sampled_at = (await world.services.fleet.find(name)).traffic.sampled_at
+        return sampled_at and sampled_at > since
+
+    for _ in range(2):
+        since = now()
+        await eventually(is_sampled_again)
+
+
 async def four_backends_fill_the_hourly_limit(world, accounts):
     async def deploy(name, words, usd_per_hour):
         await says(world, f"deploy {words} --name {name}", f"{name} is ready")
@@ -83,7 +95,7 @@ async def a_spot_vm_is_preempted_measured_extended_and_forgotten(world, accounts
     it_is(world, day=1, hour=10)
     bench = await world.json("bench dev --concurrency 1 --context 128 --requests 2")
     assert bench["cells"][0]["completed"] == 2
-    await samples_taken(world, 8)
+    await use_is_counted(world, "dev")
 
     it_is(world, day=1, hour=12, minute=52)
     warning = await world.slack.wait_for_message("dev will be stopped in", button="Extend 4 h")
