@@ -12,6 +12,17 @@ from tests.real_model import ANALYSIS_SECONDS
 
 # To renew the README's picture: SCREENSHOT=docs/demo.png pytest tests/test_demo.py
 SCREENSHOT = os.environ.get("SCREENSHOT")
+# A deploy's stage is shown for two seconds or less, so the page keeps each text that it draws.
+KEEP_TEXTS = """() => {
+    const texts = new Set();
+    const keep = () => {
+        for (const message of document.querySelectorAll("article")) {
+            if (message.checkVisibility()) texts.add(message.innerText);
+        }
+    };
+    new MutationObserver(keep).observe(document.body, { childList: true, subtree: true });
+    return texts;
+}"""
 
 
 @pytest.fixture
@@ -44,10 +55,12 @@ async def test_deploy_ask_benchmark_crash_and_tear_down(page):
     await send("/gemma deploy l9")
     await expect(message("no preset l9")).to_be_visible()
     await expect(page.locator("#steps .done")).to_have_count(0)
+    kept = await page.evaluate_handle(KEEP_TEXTS)
     await send("/gemma deploy l4")
-    await expect(message("Deploying l4: (requested|provisioning)")).to_be_visible()
-    await expect(message("Deploying l4: loading")).to_be_visible()
     await expect(message(r"l4 is ready.*us-central1-.*\$\d")).to_be_visible()
+    shown = await kept.evaluate("(texts) => [...texts].join()")
+    stages = "Deploying l4: (requested|provisioning).*Deploying l4: loading"
+    assert re.search(stages, shown, re.DOTALL), shown
     await expect(message("Deploying l4|l4 is ready")).to_have_count(1)
 
     await send("/gemma status")
