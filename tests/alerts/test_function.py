@@ -90,9 +90,10 @@ async def test_with_no_bot_and_no_project_the_thread_is_complete_when_the_functi
     world.configure(backends={"local": {"kind": "external", "url": url}})
     del world.environment["GOOGLE_CLOUD_PROJECT"]
     world.cloud.model.answer = answer()
-    google_calls = len(world.cloud.calls)
 
     async with running_function(world) as function:
+        # Not sooner: a call that the observer began in a thread can outlast its bot.
+        google_calls = len(world.cloud.calls)
         assert await function.push(entry("\n".join(TRACEBACK), "whole")) == 200
         (whole,) = cards(world)
         assert "Cause: The GPU or TPU ran out of memory" in whole.replies[0].text
