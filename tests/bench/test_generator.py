@@ -73,9 +73,8 @@ async def test_a_paced_request_is_timed_from_when_it_was_due(server):
     pid, _ = generator_pid()
     os.kill(pid, signal.SIGSTOP)
     server.release.set()
-    await asyncio.sleep(0.1)
+    await asyncio.sleep(1.5)  # By now each of the rest is over half a second late.
     unsent = 50 - len(server.prompts)
-    await asyncio.sleep(1.4)  # By now each of the rest is over half a second late.
     os.kill(pid, signal.SIGCONT)
     figures = (await measuring).figures
 
