@@ -34,7 +34,7 @@ async def test_from_deploy_through_ask_to_approved_teardown(
     assert (await status(world, "chat"))["state"] == "ready"
     assert bool(addresses(world)) == (preset != "cloudrun")
 
-    again = await says(world, f"deploy {preset} --name CHAT")
+    again = await says(world, f"deploy {preset} --name CHAT", "exists already")
     assert f"chat exists already, and is ready in {place}" in again.text
 
     await world.services.observer.look_at_traffic(await world.services.fleet.find("chat"), 30)

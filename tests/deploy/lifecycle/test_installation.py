@@ -41,7 +41,8 @@ async def test_in_anothers_project_each_door_refuses_changes_but_can_end_its_own
     for line in (*changes, "deploy v5e"):
         error = (await world.json(line))["error"]
         assert error["code"] == "other_installation" and "DATABASE_URL" in error["message"]
-        await says(world, line, TAKEN)
+        # The terminal's refusal goes to the channel too, and may get there late.
+        await says(world, line, TAKEN, where=lambda card: world.operator.id in str(card.blocks))
     await approved(world, "move l4", TAKEN)
     await world.operator.types("/gemma token")
     await world.operator.submits(TOKEN)
