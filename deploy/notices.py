@@ -92,6 +92,8 @@ def show_card(
     if card:
         core.outbox.put(session, key, card, backend.address)
     if backend.deleted_at is None:
+        # A card that is shown again after its ending will need another.
+        session.execute(delete(Notice).where(Notice.key == key))
         _open(session, key, Topic.CARD, backend.id, _OCCASIONS[Topic.CARD](backend))
 
 

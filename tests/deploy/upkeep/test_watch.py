@@ -10,6 +10,7 @@ from handlers.startup import open_services
 from sandbox.server import Sandbox
 from tests.deploy.stories import (
     addresses,
+    all_free,
     approved,
     calls,
     hours_until,
@@ -68,6 +69,22 @@ async def test_a_zone_that_stays_empty_brings_an_offer_to_move(world):
     await shows(card, "has moved")
     assert [resource.zone for resource in world.cloud.resources()] == ["us-central1-b"]
     await world.slack.wait_for_message("l4 was preempted, and is back")
+
+
+@pytest.mark.slow
+async def test_an_offer_to_move_is_withdrawn_when_a_later_restart_works(world):
+    await world.deploy()
+    world.cloud.faults.stockouts = {"us-central1-a"}
+    world.cloud.preempt("l4")
+    offer = await world.slack.wait_for_message(button="Move to another zone")
+    tried = len(calls(world, "instances.start"))
+    await eventually(lambda: len(calls(world, "instances.start")) > tried)
+    await all_free(world)
+    await eventually(lambda: offer.buttons)
+
+    world.cloud.faults.stockouts = set()
+    await world.slack.wait_for_message("l4 was preempted, and is back")
+    await eventually(lambda: "Earlier: " in offer.text and not offer.buttons)
 
 
 # The second try falls due only as the clock moves. One that is under way then is cancelled instead.
