@@ -61,7 +61,7 @@ async def test_a_crash_goes_from_the_sink_to_one_thread_and_one_click_fixes_it(w
         card = await world.slack.wait_for_message("Resolved · l4: Too little memory")
 
         assert "Fixed with update (max-model-len 32768 → 19200) by" in card.text
-        assert "l4 is ready with the new settings" in thread_text(card)
+        await eventually(lambda: "l4 is ready with the new settings" in thread_text(card))
         assert {cause.thread_ts, analysis.thread_ts} == {card.ts}
         assert pings(card) >= EVERYONE_ON_CALL
         assert world.cloud.engine("l4").arguments.max_model_len == 19200

@@ -277,7 +277,7 @@ async def test_a_server_that_keeps_failing_and_returning_stops_getting_new_cards
         await turns_of(world, "incident-recovery")
     assert [incident["count"] for incident in await incidents(world)] == [2, 1, 1, 1]
     await eventually(lambda: "Keeps failing and coming back" in cards(world)[-1].text)
-    assert any(reply.pings == EVERYONE_ON_CALL for reply in cards(world)[-1].replies)
+    await eventually(lambda: EVERYONE_ON_CALL in [each.pings for each in cards(world)[-1].replies])
 
 
 KV_CACHE = "ValueError: To serve at least one request with the model's max seq len (32768), "

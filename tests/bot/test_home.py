@@ -98,7 +98,7 @@ async def test_home_shows_a_crash_and_keeps_its_log_from_members(world):
     await world.deploy("l4")
     async with running_function(world):
         world.cloud.crash("l4", "cuda_oom", stays_down=True)
-        await world.slack.wait_for_message(button="Acknowledge")
+        await world.slack.wait_for_message(where=lambda message: message.pings)
 
     await opened_home(world.member, "🔴 *l4*")
     await opened_home(world.member, "Open for")

@@ -49,7 +49,8 @@ def test_only_the_hang_and_the_crash_page(vllm):
         stage.crash("overload")
         card = shows(stage, "l4: Overloaded")
         assert "Restart" not in json.dumps(card)
-        assert stage.does("status l4")["backends"][0]["state"] == "degraded"
+        # On a CPU this busy, one glance at its health may come too late.
+        until(lambda: stage.does("status l4")["backends"][0]["state"] == "degraded", "degraded", 60)
         assert not pages(stage)
 
         stage.crash("freeze")

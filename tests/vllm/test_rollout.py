@@ -17,7 +17,7 @@ What is the capital of Italy?,Rome
 CONFIG = """
 rollout = { latency_margin = 1000, traffic_latency_margin = 1000, errors_margin = 1 }
 alerts = { probe_timeout = "5m" }
-timing = { dns = "1s" }
+timing = { dns = "1s", glance = "30s" }
 """
 
 

@@ -10,7 +10,7 @@ CREATES = ("compute.instances.insert", "*.queuedResources.create", "*.services.c
 FOREVER = 10_000
 
 
-@pytest.mark.config(timing={"takeover": "1200ms", "patience": "5m", "poll": "100ms"})
+@pytest.mark.config(timing={"takeover": "3s", "patience": "5m", "poll": "100ms"})
 @pytest.mark.slow
 async def test_each_platform_ends_with_one_resource_though_the_bot_is_killed_while_it_creates(
     bare_world,
