@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 
 import pytest
 
@@ -42,7 +43,8 @@ async def test_a_sweep_in_slack_ends_in_a_verdict_with_files_that_say_simulated(
     message = await world.answer(typed, "per million tokens")
     files = await eventually(lambda: files_under(message))
 
-    assert "Benchmarking l4: about" in message.history[0] and "$" in message.history[0]
+    # A late outbox skips the opening message for the first one with progress.
+    assert re.search(r"Benchmarking l4( \(simulated\))?: about .*\$", message.history[0])
     assert "l4 (simulated) reaches" in message.text
     (run,) = (await world.json("runs l4"))["runs"]
     pictures = {name for name, file in files.items() if file.is_png}
