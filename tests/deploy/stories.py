@@ -43,12 +43,12 @@ async def status(world, name):
     return (await world.json(f"status {name}"))["backends"][0]
 
 
-async def status_once(world, name, state):
-    """An incident that was opened in passing colours the state until it has been reviewed."""
+async def status_once(world, name, **wanted):
+    """Waits for those fields. An incident opened in passing colours the state for a while."""
 
     async def is_so():
         seen = await status(world, name)
-        return seen["state"] == state and seen
+        return wanted.items() <= seen.items() and seen
 
     return await eventually(is_so)
 

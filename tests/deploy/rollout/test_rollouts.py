@@ -225,9 +225,6 @@ async def test_the_added_server_answers_for_a_lone_one_and_its_death_pages(world
 
 @pytest.mark.slow
 async def test_a_rollout_of_a_tpu_keeps_it_and_one_that_google_takes_is_succeeded(world):
-    async def is_ready():
-        return (await status(world, "v6e"))["state"] == "ready"
-
     await world.deploy("v6e --spot")
     [old] = engines(world)
     await world.json("update v6e --max-model-len 4k --watch 0s")
@@ -242,7 +239,7 @@ async def test_a_rollout_of_a_tpu_keeps_it_and_one_that_google_takes_is_succeede
     await shows(message, "the added server has taken its place")
     now = await status(world, "v6e")
     assert (now["version"], [server["name"] for server in now["servers"]]) == (3, [added])
-    await eventually(is_ready)
+    await status_once(world, "v6e", state="ready")
 
 
 @pytest.mark.slow
@@ -279,7 +276,7 @@ async def test_the_added_server_outlasts_a_rollback_while_it_alone_serves(world,
     del world.cloud.faults.take_call_fault
 
     await shows(message, "former settings" if comes_back else "added server has taken its place")
-    now = await status_once(world, "l4", "ready")
+    now = await status_once(world, "l4", state="ready")
     assert [server["name"] for server in now["servers"]] == [old.name if comes_back else added]
 
 

@@ -4,7 +4,17 @@ import pytest
 
 from core.units import now
 from sandbox.slack import ON_CALL, OPERATOR
-from tests.deploy.stories import all_free, approved, calls, posted, says, shows, status, take_turn
+from tests.deploy.stories import (
+    all_free,
+    approved,
+    calls,
+    posted,
+    says,
+    shows,
+    status,
+    status_once,
+    take_turn,
+)
 from tests.world import eventually
 
 pytestmark = pytest.mark.config(timing={"sweep": "400ms"})
@@ -18,11 +28,7 @@ def oslo(day, hour, minute=0):
 
 
 async def becomes(world, state, name="l4"):
-    async def is_so():
-        seen = await status(world, name)
-        return seen["state"] == state and not seen["operation"] and seen
-
-    return await eventually(is_so)
+    return await status_once(world, name, state=state, operation=None)
 
 
 async def scheduled_on_monday(world, words="l4"):
@@ -137,11 +143,7 @@ async def test_a_scheduled_start_that_someone_cancels_waits_for_the_next_hours(w
     await world.json("stop l4")
     world.cloud.faults.fail_boots("stall")
     world.clock.move_to(oslo(1, 8))
-
-    async def is_loading():
-        return (await status(world, "l4"))["state"] == "loading"
-
-    await eventually(is_loading)
+    await status_once(world, "l4", state="loading")
     assert "error" not in await world.json("cancel l4")
     await all_free(world)
     await take_turn(world, "shifts")

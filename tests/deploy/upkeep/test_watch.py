@@ -42,12 +42,16 @@ async def test_a_preempted_vm_is_reported_and_restarted_within_its_lease(world):
     assert len(calls(world, "instances.start")) == 1
 
 
-@pytest.mark.slow
-async def test_a_zone_that_stays_empty_brings_an_offer_to_move(world):
+async def offer_from_an_empty_zone(world):
     await world.deploy()
     world.cloud.faults.stockouts = {"us-central1-a"}
     world.cloud.preempt("l4")
-    offer = await world.slack.wait_for_message(button="Move to another zone")
+    return await world.slack.wait_for_message(button="Move to another zone")
+
+
+@pytest.mark.slow
+async def test_a_zone_that_stays_empty_brings_an_offer_to_move(world):
+    offer = await offer_from_an_empty_zone(world)
     assert offer.thread_ts
     assert "On-demand here costs $0.73/h, $0.28/h more" in offer.text
 
@@ -73,10 +77,7 @@ async def test_a_zone_that_stays_empty_brings_an_offer_to_move(world):
 
 @pytest.mark.slow
 async def test_an_offer_to_move_is_withdrawn_when_a_later_restart_works(world):
-    await world.deploy()
-    world.cloud.faults.stockouts = {"us-central1-a"}
-    world.cloud.preempt("l4")
-    offer = await world.slack.wait_for_message(button="Move to another zone")
+    offer = await offer_from_an_empty_zone(world)
     tried = len(calls(world, "instances.start"))
     await eventually(lambda: len(calls(world, "instances.start")) > tried)
     await all_free(world)
